@@ -1,0 +1,1 @@
+"""The outside world, turned into Telemetry and Events."""

@@ -1,0 +1,1 @@
+"""Telemetry, events and job logs, turned into judgements. No I/O."""

@@ -1,0 +1,26 @@
+"""What the scheduler knows about a node and its metrics cannot show. A replay has none of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A fault that another node agent, such as node-problem-detector, reports now."""
+
+    name: str
+    message: str
+    since: float
+    fatal: bool
+
+
+@dataclass(frozen=True)
+class NodeContext:
+    ready: bool = True
+    planned_work: bool = False
+    """Silence, reboots and vanished GPUs are expected, and are no fault."""
+    topology: Mapping[str, str] = field(default_factory=dict)
+    """Labels, such as a rack, by which a fleet incident names what its nodes share."""
+    conditions: tuple[Condition, ...] = ()
+    released_at: float | None = None
+    """When it last returned to service. Evidence from before then is spent."""

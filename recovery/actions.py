@@ -1,0 +1,96 @@
+"""What should change in the cluster, as data. Each action is safe to repeat."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from collector.events import Remedy
+from recovery.snapshot import JobRef, Task, Way
+
+
+@dataclass(frozen=True)
+class Exclude:
+    """Put our mark on a node, and publish the remedy."""
+
+    node: str
+    mark: str
+    remedy: Remedy
+    reason: str
+    incident: str = ""
+
+
+@dataclass(frozen=True)
+class Release:
+    """Take our mark and our remedy label off a node, and nothing else."""
+
+    node: str
+    reason: str
+    incident: str = ""
+
+
+@dataclass(frozen=True)
+class RunTask:
+    """Start the site's repair or check job on a node, once for each mark."""
+
+    node: str
+    mark: str
+    task: Task
+    remedy: Remedy
+    reason: str
+    incident: str = ""
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Bring down every rank of this run. Does nothing once the job is on another run."""
+
+    job: JobRef
+    run: str
+    way: Way
+    reason: str
+    incident: str = ""
+
+
+@dataclass(frozen=True)
+class Start:
+    """Begin the attempt after `run`. Does nothing once the job is on another run."""
+
+    job: JobRef
+    run: str
+    way: Way
+    attempt: int
+    reason: str
+    excluded: tuple[str, ...] = ()
+    """Nodes of the last attempt that carry our mark, for jobs that would ignore it."""
+    avoid: tuple[str, ...] = ()
+    """Nodes without a mark that this job must keep off."""
+    manifest: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    incident: str = ""
+
+
+@dataclass(frozen=True)
+class ForceStop:
+    """Remove the record of ranks that cannot end by themselves."""
+
+    job: JobRef
+    run: str
+    ranks: tuple[str, ...]
+    reason: str
+    incident: str = ""
+
+
+@dataclass(frozen=True)
+class Tell:
+    """Leave a message on the job, where its owner will look. Once for each `key`."""
+
+    job: JobRef
+    key: str
+    topic: str
+    """One word in CamelCase: `GaveUp`, `WrongOption`."""
+    reason: str
+    incident: str = ""
+
+
+NodeAction = Exclude | Release | RunTask
+JobAction = Stop | Start | ForceStop | Tell
+Action = NodeAction | JobAction

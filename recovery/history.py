@@ -1,0 +1,164 @@
+"""What has happened so far: the planner's only memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from collector.events import Remedy
+from detectors.causes import Cause
+from detectors.findings import Kind
+from recovery.snapshot import JobRef, Way
+
+
+class Trigger(StrEnum):
+    """Who started an attempt."""
+
+    FIRST = "first"
+    AUTOMATIC = "automatic"
+    MANUAL = "manual"
+    SCHEDULER = "scheduler"
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"  # it died or hung
+    MOVED = "moved"  # we stopped it at a checkpoint, or on a person's order
+    CANCELLED = "cancelled"  # a person deleted or suspended it
+
+
+class Stage(StrEnum):
+    """How far an attempt, and the recovery from it, has got."""
+
+    LIVE = "live"
+    WAITING = "waiting"  # for evidence, a backoff, storage or room
+    STOPPING = "stopping"
+    STARTING = "starting"
+    RETRIED = "retried"
+    GAVE_UP = "gave-up"
+    CLOSED = "closed"  # ended, with nothing for us to do
+
+
+class Budget(StrEnum):
+    INFRASTRUCTURE = "infrastructure"
+    OWN = "own"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run of a job. Times run submitted, started, failed, detected, ended."""
+
+    chain: str
+    number: int
+    job: JobRef
+    run: str
+    trigger: Trigger
+    submitted_at: float
+    stage: Stage = Stage.LIVE
+    managed: bool = True
+    nodes: tuple[str, ...] = ()
+    gpus: int = 0
+    started_at: float | None = None
+    working_at: float | None = None
+    """When it was first seen to make progress."""
+    checkpoint_at: float | None = None
+    """When its last checkpoint was complete."""
+    failed_at: float | None = None
+    """When its work stopped counting."""
+    detected_at: float | None = None
+    """When we knew."""
+    ended_at: float | None = None
+    """When it let go of its GPUs."""
+    outcome: Outcome | None = None
+    cause: Cause | None = None
+    reason: str = ""
+    lines: tuple[str, ...] = ()
+    incident: str = ""
+
+    checkpoint: str = ""
+    restarts_seen: int = 0
+    rule: str = ""
+    first_to_fail: str = ""
+    progressed: bool = False
+    spent: Budget | None = None
+    retry_at: float | None = None
+    stage_since: float | None = None
+    ordered: bool = False
+    """A person asked for the retry."""
+    way: Way | None = None
+    avoid: tuple[str, ...] = ()
+    boot_ids: Mapping[str, str] = field(default_factory=dict)
+    expires_at: float | None = None
+    manifest: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def id(self) -> str:
+        return f"{self.chain}-{self.number}"
+
+
+class NodeStage(StrEnum):
+    MARKING = "marking"  # decided, but the mark has not been seen yet
+    EXCLUDED = "excluded"  # waits for its jobs to leave, and for the remedy
+    REPAIR = "repair"
+    CHECK = "check"
+    PROBATION = "probation"
+    NEEDS_PERSON = "needs-person"
+    RELEASING = "releasing"
+    RELEASED = "released"
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    """One stay of a node out of service. Its id is the value of our mark."""
+
+    id: str
+    node: str
+    excluded_at: float
+    reason: str
+    remedy: Remedy
+    stage: NodeStage = NodeStage.MARKING
+    kind: Kind | None = None
+    """None when a person excluded the node."""
+    incident: str = ""
+    by: str = "steadyrun"
+    hardware: frozenset[str] = frozenset()
+    boot_id: str = ""
+    joined_at: float = 0.0
+    relapses: int = 0
+    probation_until: float | None = None
+    released_at: float | None = None
+    released_by: str = ""
+
+
+class OrderKind(StrEnum):
+    EXCLUDE = "exclude"
+    RELEASE = "release"
+    RETRY = "retry"
+    PAUSE = "pause"
+    RESUME = "resume"
+    MAINTENANCE = "maintenance"
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a person asked for, with who and why. The operator carries it out."""
+
+    id: str
+    kind: OrderKind
+    target: str
+    by: str
+    reason: str
+    at: float
+    until: float | None = None
+    done_at: float | None = None
+    result: str = ""
+
+
+@dataclass(frozen=True)
+class History:
+    attempts: tuple[Attempt, ...] = ()
+    """Every attempt of each chain that is open or ended lately, oldest first."""
+    exclusions: tuple[Exclusion, ...] = ()
+    """Oldest first."""
+    orders: tuple[Order, ...] = ()
+    """Those not yet done, maintenance that still lasts, and the last pause or resume."""

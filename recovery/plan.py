@@ -1,0 +1,53 @@
+"""The result of one round of planning."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from recovery.actions import Action
+from recovery.history import Attempt, Exclusion, Order
+from recovery.snapshot import JobRef
+
+
+class Topic(StrEnum):
+    """What a notice is about. Each value is also the name of its runbook."""
+
+    GAVE_UP = "gave-up"
+    CANNOT_RESTART = "cannot-restart"
+    EXCLUSION_CAP = "exclusion-cap"
+    NO_SPARE = "no-spare"
+    NO_CHECKPOINT = "no-checkpoint"
+    STUCK_RANKS = "stuck-ranks"
+    RECOVERY_OVERDUE = "recovery-overdue"
+    NODE_NEEDS_PERSON = "node-needs-person"
+    OPERATOR_BLIND = "operator-blind"
+    ACTION_FAILED = "action-failed"
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something a person must hear. It is repeated while it holds, and sent once for each key."""
+
+    key: str
+    topic: Topic
+    summary: str
+    next_step: str
+    page: bool
+    """True for on-call, now; False for the job's owner, or for the morning."""
+    command: str = ""
+    node: str = ""
+    job: JobRef | None = None
+    incident: str = ""
+    lines: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The records are the intent: store them first, then apply the actions in order."""
+
+    actions: tuple[Action, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
+    exclusions: tuple[Exclusion, ...] = ()
+    orders: tuple[Order, ...] = ()
+    spares: int = 0
+    """Nodes that are ready, open and idle."""

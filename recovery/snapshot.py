@@ -1,0 +1,180 @@
+"""What is true in the cluster now, in words that fit every scheduler."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from detectors.causes import Diagnosis
+from detectors.context import Condition
+
+
+class Task(StrEnum):
+    """The site's own jobs that run on an excluded node, in this order."""
+
+    REPAIR = "repair"
+    CHECK = "check"
+
+
+class TaskState(StrEnum):
+    DUE = "due"
+    RUNNING = "running"
+    PASSED = "passed"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node that has GPUs, or had them, or carries our mark."""
+
+    name: str
+    gpus: int
+    gpus_in_use: int = 0
+    ready: bool = True
+    mark: str = ""
+    """The id of the exclusion whose mark (our taint, cordon or drain) it carries."""
+    closed_by_others: str = ""
+    """Why it takes no new jobs, apart from our mark: `cordoned`, `drained: new DIMM`."""
+    planned_work: bool = False
+    """It is being upgraded, or a person closed it."""
+    joined_at: float = 0.0
+    boot_id: str = ""
+    hardware: frozenset[str] = frozenset()
+    """What identifies its parts, each as `system:<uuid>` or `gpu:<uuid>`."""
+    powered_off: bool = False
+    """A person has confirmed that nothing runs there (out of service)."""
+    topology: Mapping[str, str] = field(default_factory=dict)
+    conditions: tuple[Condition, ...] = ()
+    tasks: Mapping[Task, TaskState] = field(default_factory=dict)
+    """For a marked node: the tasks that the site has set up, and their state under this mark."""
+
+
+class RankState(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+
+class Ending(StrEnum):
+    """What the scheduler says ended a rank, or its last restart in place."""
+
+    EXITED = "exited"
+    OUT_OF_MEMORY = "out-of-memory"
+    PREEMPTED = "preempted"
+    NODE_LOST = "node-lost"
+    TIME_LIMIT = "time-limit"
+
+
+@dataclass(frozen=True)
+class Rank:
+    """One pod of a job, or its share of one Slurm node. Those that we stopped have no `ending`."""
+
+    name: str
+    node: str
+    state: RankState
+    since: float
+    """When it entered this state."""
+    restarts: int = 0
+    ending: Ending | None = None
+    ended_at: float | None = None
+    exit_code: int | None = None
+    message: str = ""
+
+
+@dataclass(frozen=True, order=True)
+class JobRef:
+    kind: str
+    """`Job`, `JobSet`, `PyTorchJob`, `TrainJob` or `Slurm`."""
+    namespace: str
+    """Empty where the scheduler has none."""
+    name: str
+
+    def __str__(self) -> str:
+        """The job's name in telemetry, incidents and commands."""
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"  # not all of its ranks have started
+    RUNNING = "running"
+    RESTARTING = "restarting"  # its own controller is restarting all ranks: leave it be
+    HELD = "held"  # our Stop has taken effect, and only our Start is missing
+    SUSPENDED = "suspended"  # by a person
+    CANCELLED = "cancelled"  # by a person, or being deleted by one
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+
+class Way(StrEnum):
+    """How a job gets from one attempt to the next."""
+
+    IN_PLACE = "in-place"  # the job stays, and is HELD between Stop and Start
+    RECREATE = "recreate"  # Stop removes it (HELD while it or a rank remains); Start copies it
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job with GPUs or with our opt-in. For an owned job, the topmost owner."""
+
+    ref: JobRef
+    run: str
+    """Changes whenever anyone starts the job anew, and only then. Our Stop leaves it alone."""
+    state: JobState
+    managed: bool
+    ranks: tuple[Rank, ...] = ()
+    size: int = 1
+    """How many ranks it wants."""
+    gpus_per_rank: int = 0
+    eligible_nodes: frozenset[str] | None = None
+    """The nodes that its selectors, tolerations or partition allow, our mark aside. None: all."""
+    submitted_at: float = 0.0
+    started_at: float | None = None
+    ended_at: float | None = None
+    ending: Ending | None = None
+    expires_at: float | None = None
+    """When the scheduler itself removes it, once it has ended."""
+    way: Way | None = Way.IN_PLACE
+    """The best way to run it again off our excluded nodes. None when there is no safe one."""
+    steered_way: Way | None = Way.IN_PLACE
+    """The same, when it must also keep off nodes that carry no mark."""
+    caveat: str = ""
+    """Why `way` is None, or what a restart costs: `it gives up its Kueue quota`."""
+    checkpoint: str = ""
+    """Text that the job changes each time it has completed a checkpoint."""
+    options: Mapping[str, str] = field(default_factory=dict)
+    """Its own settings, by their short names: `retries`, `own-retries`."""
+    manifest: Mapping[str, Any] = field(default_factory=dict)
+    """Whatever the adapter needs to put it back. JSON, stored and handed to Start unread."""
+    inspect_command: str = ""
+    """What a person runs to look at it."""
+    force_command: str = ""
+    """What a person runs to get rid of its stuck ranks."""
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What telemetry shows of a job's progress."""
+
+    writing: bool = False
+    checkpoint_at: float | None = None
+    """When its last save had settled on all ranks."""
+    progress_at: float | None = None
+    """When it was last seen to advance."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """An adapter fills in nodes and jobs; the operator adds the rest."""
+
+    nodes: Mapping[str, Node]
+    jobs: Mapping[JobRef, Job]
+    telemetry_at: float | None = None
+    """The time of the newest sample."""
+    reporting: frozenset[str] = frozenset()
+    """The nodes whose GPUs have fresh samples."""
+    activity: Mapping[str, Activity] = field(default_factory=dict)
+    """By `str(job.ref)`."""
+    diagnoses: Mapping[JobRef, Diagnosis] = field(default_factory=dict)
+    """What the logs say, for managed jobs that have a failed or restarted rank."""

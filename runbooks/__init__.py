@@ -1,0 +1,1 @@
+"""One Markdown page per kind of failure."""

@@ -1,0 +1,1 @@
+"""The application: command line, settings, operator, store, alerts, reports and demo."""

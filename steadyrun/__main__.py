@@ -1,0 +1,3 @@
+from steadyrun.cli import main
+
+main()

@@ -1,0 +1,100 @@
+"""The entry point. A command's module is imported only when that command runs."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from collector.errors import SteadyrunError
+
+# Each module in steadyrun.commands has a function, or a Typer group, named after its command.
+COMMANDS = {
+    "scan": ("scan", "Replay telemetry and kernel logs, and list the incidents."),
+    "explain": ("explain", "Rank what moved on a node before a moment."),
+    "evaluate": ("evaluate", "Score a replay against your own list of faults."),
+    "export": ("export", "Save a range of Prometheus as Parquet."),
+    "diagnose": ("diagnose", "Name the cause of a failed run from its logs."),
+    "checkpoints": ("checkpoints", "Profile each checkpoint and name its bottleneck."),
+    "run": ("run", "Run the operator."),
+    "agent": ("agent", "Run the node agent."),
+    "doctor": ("doctor", "Check connections, permissions and signals."),
+    "status": ("status", "Show open incidents, excluded nodes and recent actions."),
+    "plan": ("plan", "Preview what the next cycle would do."),
+    "exclude": ("orders", "Take a node out of service."),
+    "release": ("orders", "Return a node to service."),
+    "retry": ("orders", "Run a job again."),
+    "maintenance": ("orders", "Declare planned work on a node."),
+    "pause": ("orders", "Emergency stop: the operator changes nothing more."),
+    "resume": ("orders", "End a pause."),
+    "lift": ("lift", "Remove our marks and restart held jobs, with no operator running."),
+    "report": ("report", "Report on goodput, retries or nodes."),
+    "dashboard": ("dashboard", "Open the dashboard."),
+    "runbook": ("runbook", "Print a runbook."),
+    "alert": ("alert", "Test the alert receivers."),
+    "demo": ("demo", "Simulate a 63-node cluster and open the dashboard on it."),
+}
+
+
+class _LazyCommands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        """Enough for the list in --help."""
+        if cmd_name not in COMMANDS:
+            return None
+        return TyperCommand(cmd_name, help=COMMANDS[cmd_name][1])
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        self.commands = {name: self.get_command(ctx, name) for name in COMMANDS}
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, _load(name) if name else None, rest
+
+
+def _load(name: str) -> Any:
+    command = getattr(import_module(f"steadyrun.commands.{COMMANDS[name][0]}"), name)
+    if isinstance(command, typer.Typer):
+        return typer.main.get_group(command)
+    single = typer.Typer(add_completion=False, rich_markup_mode=None)
+    single.command(name)(command)
+    return typer.main.get_command(single)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"steadyrun {version('steadyrun')}")
+        raise typer.Exit
+
+
+app = typer.Typer(
+    cls=_LazyCommands,
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+@app.callback()
+def _steadyrun(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find the failing node in a GPU cluster, exclude it, and retry the job."""
+
+
+def main() -> None:
+    # Our arrays never reach BLAS, whose idle threads would cost start-up time and memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="steadyrun")
+    except SteadyrunError as error:
+        print("error:", *str(error).split("\n"), file=sys.stderr)
+        sys.exit(2)

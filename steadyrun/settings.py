@@ -1,0 +1,129 @@
+"""The settings. A flag wins over an environment variable, which wins over the settings file."""
+
+import difflib
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, ValidationError, field_validator
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from collector.errors import InputError
+from collector.section import Duration
+
+
+def _web_address(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        good = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        good = False
+    if not good:
+        raise ValueError("not a URL. Write it like http://host:9090")
+    return url
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="STEADYRUN_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+    )
+
+    prometheus: Annotated[str, AfterValidator(_web_address)] | None = None
+    """The URL of Prometheus, Thanos, Mimir or VictoriaMetrics."""
+    scheduler: Literal["kubernetes", "slurm"] = "kubernetes"
+    """What runs the jobs."""
+    kubeconfig: Path | None = None
+    """Credentials for Kubernetes. Default: those of the pod."""
+    database: SecretStr = SecretStr("sqlite:///steadyrun.db")
+    """The store: `sqlite:///FILE` or `postgresql://USER:PASSWORD@HOST/NAME`."""
+    webhook: SecretStr | None = None
+    """A URL that gets every alert as JSON."""
+    interval: Annotated[Duration, Field(gt=0)] = 30
+    """The time between cycles."""
+    enforce: bool = False
+    """Change the cluster. Without it the operator only records and alerts."""
+
+    @field_validator("webhook")
+    @classmethod
+    def _check_webhook(cls, url: SecretStr | None) -> SecretStr | None:
+        return url and SecretStr(_web_address(url.get_secret_value()))
+
+
+def load_settings(file: Path | None = None, **flags: object) -> Settings:
+    """Flags are passed under their settings' names; those that are None were not given."""
+    if file is None and os.environ.get("STEADYRUN_SETTINGS"):
+        file = Path(os.environ["STEADYRUN_SETTINGS"])
+    written = _read(file) if file else {}
+    given = {name: value for name, value in flags.items() if value is not None}
+    try:
+        environment = EnvSettingsSource(Settings)()
+        return Settings(**_merged(_merged(written, environment), given))
+    except SettingsError as error:
+        raise InputError(f"STEADYRUN_ variables: {error}. Write a list or map as JSON.") from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        path = [str(part) for part in problem["loc"]]
+        if path and path[0] in given:
+            where = f"--{path[0].replace('_', '-')}"
+        elif _holds(environment, path):
+            where = f"STEADYRUN_{'__'.join(path).upper()}"
+        else:
+            where = f"{file or 'settings'}, setting {'.'.join(path)}"
+        raise InputError(f"{where}: {_explained(problem)}.") from None
+
+
+def _read(file: Path) -> dict[str, Any]:
+    import yaml
+
+    try:
+        written = yaml.safe_load(file.read_bytes())
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}. Check the path of the settings.") from None
+    except yaml.YAMLError as error:
+        # The parser's own message quotes the line, which may hold a secret.
+        mark = getattr(error, "problem_mark", None)
+        where = f"{file}, line {mark.line + 1}" if mark else file
+        problem = getattr(error, "problem", None) or "not text"
+        raise InputError(f"{where}: not valid YAML ({problem}). See docs/settings.md.") from None
+    if not isinstance(written, dict | None):
+        raise InputError(f"{file}: not a settings file. Expected YAML lines like `interval: 30s`.")
+    return {str(key): value for key, value in (written or {}).items() if value is not None}
+
+
+def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = under | over
+    for key in under.keys() & over.keys():
+        if isinstance(under[key], dict) and isinstance(over[key], dict):
+            merged[key] = _merged(under[key], over[key])
+    return merged
+
+
+def _holds(values: object, path: list[str]) -> bool:
+    if not path or not isinstance(values, dict):
+        return True
+    return path[0] in values and _holds(values[path[0]], path[1:])
+
+
+def _explained(problem: ErrorDetails) -> str:
+    if problem["type"] != "extra_forbidden":
+        return problem["msg"].removeprefix("Value error, ").rstrip(".")
+    *parents, name = problem["loc"]
+    close = difflib.get_close_matches(str(name), _names_under(parents), n=1)
+    return "no such setting. " + (f"The closest is {close[0]}" if close else "See docs/settings.md")
+
+
+def _names_under(path: list[int | str]) -> list[str]:
+    model: type[BaseModel] = Settings
+    for part in path:
+        if field := model.model_fields.get(str(part)):
+            for kind in (field.annotation, *get_args(field.annotation)):
+                if isinstance(kind, type) and issubclass(kind, BaseModel):
+                    model = kind
+    return list(model.model_fields)
