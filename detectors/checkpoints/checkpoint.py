@@ -1,0 +1,115 @@
+"""A checkpoint: one save or load of one job. Sizes are in bytes and times in seconds.
+
+A figure is None where the signals behind it were missing.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class CheckpointKind(StrEnum):
+    SAVE = "save"
+    LOAD = "load"
+
+
+class Bottleneck(StrEnum):
+    STRAGGLER = "straggler"
+    SERVER = "server"
+    NETWORK = "network"
+    RPC_SLOTS = "rpc_slots"
+    CLIENT = "client"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFigures:
+    """One node's part in a checkpoint."""
+
+    node: str
+    bytes: float
+    seconds: float
+    """From the start of the checkpoint until this node was done."""
+    throughput: float
+    """While it was moving data."""
+    queue_time: float | None = None
+    round_trip: float | None = None
+    link_share: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """What the counters showed. Figures for one node are those of the median node."""
+
+    step: float
+    """The time between samples, which limits what can be told."""
+    node_throughput: float
+    per_node: tuple[NodeFigures, ...]
+    """The nodes that moved data."""
+    link_speed: float | None = None
+    link_share: float | None = None
+    """Of all traffic on the link, in this direction."""
+    queue_time: float | None = None
+    """How long a request waited on the client before it was sent."""
+    round_trip: float | None = None
+    usual_round_trip: float | None = None
+    in_flight: float | None = None
+    """Requests sent and not yet answered."""
+    backlog: float | None = None
+    """Requests waiting for an RPC slot. Waits for an NFSv4.1 session slot are not among them."""
+    request_size: float | None = None
+    dirty_peak: float | None = None
+    """The most that the page cache held for writeback."""
+    unseen: float = 0.0
+    """How much of it fell into gaps in the samples."""
+    shared_with: tuple[str, ...] = ()
+    """Other jobs whose checkpoints used the same export at the time."""
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    id: str
+    """The same in a replay, a live run and a restarted one; safe in a URL."""
+    job: str
+    """Empty where the metrics name no job."""
+    kind: CheckpointKind
+    start: float
+    end: float
+    bytes: float
+    export: str
+    nodes: int
+    """All of the job's nodes, whether they moved data or waited."""
+    gpus: int
+    paused: float | None
+    """How long the GPUs stood still."""
+    bottleneck: Bottleneck
+    link_share: float | None = None
+    evidence: str = ""
+    missing: tuple[str, ...] = ()
+    """The signals without which the bottleneck is unknown."""
+    profile: Profile | None = None
+    """Left out of long lists from the store."""
+
+    @property
+    def duration(self) -> float:
+        return self.end - self.start
+
+    @property
+    def throughput(self) -> float:
+        return self.bytes / self.duration
+
+    @property
+    def asynchronous(self) -> bool:
+        """Training went on during most of the save."""
+        saved = self.kind is CheckpointKind.SAVE
+        return saved and self.paused is not None and self.paused < self.duration / 2
+
+
+@dataclass(frozen=True, slots=True)
+class JobActivity:
+    """What telemetry shows of a job at the newest sample."""
+
+    writing: bool = False
+    checkpoint_at: float | None = None
+    """When its last save had settled on all ranks."""
+    progress_at: float | None = None
+    """When it was last seen to advance."""

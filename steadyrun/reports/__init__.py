@@ -1,0 +1,1 @@
+"""What failures and checkpoints cost, and which nodes fail again."""
