@@ -41,6 +41,15 @@ class Remedy(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Meaning:
+    """What a code or a message says, wherever and whenever it is seen."""
+
+    words: str
+    severity: Severity
+    remedy: Remedy
+
+
+@dataclass(frozen=True, slots=True)
 class Event:
     """A storm of repeats is one event: `time` is its first line and `last_time` its last."""
 
