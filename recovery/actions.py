@@ -1,5 +1,6 @@
 """What should change in the cluster, as data. Each action is safe to repeat."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +27,7 @@ class Release:
     node: str
     reason: str
     incident: str = ""
+    mark: str = ""
 
 
 @dataclass(frozen=True)
@@ -94,3 +96,12 @@ class Tell:
 NodeAction = Exclude | Release | RunTask
 JobAction = Stop | Start | ForceStop | Tell
 Action = NodeAction | JobAction
+
+
+def verb(action: Action) -> str:
+    """Its name in the store and in JSON: `exclude`, `force-stop`."""
+    return re.sub(r"(?<=.)([A-Z])", r"-\1", type(action).__name__).lower()
+
+
+def target(action: Action) -> str:
+    return action.node if isinstance(action, NodeAction) else str(action.job)

@@ -6,9 +6,13 @@ from enum import StrEnum
 from typing import Any
 
 from collector.events import Remedy
-from detectors.causes import Cause
-from detectors.findings import Kind
+from detectors.causes import Cause, Retry
+from detectors.findings import Kind, Urgency
 from recovery.snapshot import JobRef, Way
+
+OURSELVES = "steadyrun"
+ATTEMPTS_REMEMBERED = 86400
+EXCLUSIONS_REMEMBERED = 90 * 86400
 
 
 class Trigger(StrEnum):
@@ -37,6 +41,9 @@ class Stage(StrEnum):
     RETRIED = "retried"
     GAVE_UP = "gave-up"
     CLOSED = "closed"  # ended, with nothing for us to do
+
+
+OPEN_STAGES = (Stage.LIVE, Stage.WAITING, Stage.STOPPING, Stage.STARTING)
 
 
 class Budget(StrEnum):
@@ -74,15 +81,18 @@ class Attempt:
     reason: str = ""
     lines: tuple[str, ...] = ()
     incident: str = ""
+    decision: str = ""
+    """What we did about its end, or what we wait for."""
 
+    # The rest is the planner's working memory.
     checkpoint: str = ""
     restarts_seen: int = 0
     rule: str = ""
+    retry: Retry = Retry.YES
     first_to_fail: str = ""
     progressed: bool = False
     spent: Budget | None = None
-    retry_at: float | None = None
-    stage_since: float | None = None
+    stage_since: float = 0.0
     ordered: bool = False
     """A person asked for the retry."""
     way: Way | None = None
@@ -105,6 +115,7 @@ class NodeStage(StrEnum):
     NEEDS_PERSON = "needs-person"
     RELEASING = "releasing"
     RELEASED = "released"
+    GONE = "gone"  # the hardware left the cluster unrepaired, and is excluded again if it returns
 
 
 @dataclass(frozen=True)
@@ -119,14 +130,18 @@ class Exclusion:
     stage: NodeStage = NodeStage.MARKING
     kind: Kind | None = None
     """None when a person excluded the node."""
+    urgency: Urgency = Urgency.NOW
     incident: str = ""
-    by: str = "steadyrun"
+    by: str = OURSELVES
+    waits_for: str = ""
+    """What has to happen next, in words."""
     hardware: frozenset[str] = frozenset()
     boot_id: str = ""
     joined_at: float = 0.0
     relapses: int = 0
     probation_until: float | None = None
     released_at: float | None = None
+    """Set once it is RELEASED or GONE."""
     released_by: str = ""
 
 
@@ -150,6 +165,8 @@ class Order:
     reason: str
     at: float
     until: float | None = None
+    urgent: bool = False
+    """Move the node's jobs now, not at their next checkpoint."""
     done_at: float | None = None
     result: str = ""
 

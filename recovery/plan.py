@@ -1,10 +1,10 @@
 """The result of one round of planning."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from recovery.actions import Action
-from recovery.history import Attempt, Exclusion, Order
+from recovery.history import History
 from recovery.snapshot import JobRef
 
 
@@ -42,12 +42,14 @@ class Notice:
 
 @dataclass(frozen=True)
 class Plan:
-    """The records are the intent: store them first, then apply the actions in order."""
+    """Store `observed`. Unless it is a dry run, store `intent` too, then apply the actions."""
 
     actions: tuple[Action, ...] = ()
     notices: tuple[Notice, ...] = ()
-    attempts: tuple[Attempt, ...] = ()
-    exclusions: tuple[Exclusion, ...] = ()
-    orders: tuple[Order, ...] = ()
+    observed: History = field(default_factory=History)
+    """The records that what has happened changed."""
+    intent: History = field(default_factory=History)
+    """The records that our decisions changed further."""
+    paused: bool = False
     spares: int = 0
     """Nodes that are ready, open and idle."""

@@ -64,7 +64,8 @@ class Ending(StrEnum):
     OUT_OF_MEMORY = "out-of-memory"
     PREEMPTED = "preempted"
     NODE_LOST = "node-lost"
-    TIME_LIMIT = "time-limit"
+    TIME_LIMIT = "time-limit"  # the end of one allocation; the job may go on in the next
+    DEADLINE = "deadline"  # its owner wanted it to run no longer than this
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,8 @@ class Job:
     gpus_per_rank: int = 0
     eligible_nodes: frozenset[str] | None = None
     """The nodes that its selectors, tolerations or partition allow, our mark aside. None: all."""
+    self_restarted: bool = False
+    """The scheduler began this run by itself, after an earlier one."""
     submitted_at: float = 0.0
     started_at: float | None = None
     ended_at: float | None = None

@@ -1,0 +1,92 @@
+"""What the last cycle saw, for `status` and the dashboard; and the detectors' memory."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from sqlmodel import Field, Session, SQLModel, col, delete
+
+from recovery.plan import Notice
+from recovery.snapshot import Activity
+from steadyrun.store.records import RecordRow, load, save, save_rows, to_row
+
+_ONLY_ROW = "operator"
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    at: float
+    enforce: bool
+    interval: float
+    summary: str
+    """The cycle in one sentence."""
+    paused: bool = False
+    telemetry_at: float | None = None
+    spares: int | None = None
+    problems: tuple[str, ...] = ()
+    """Services that failed in this cycle."""
+    notices: tuple[Notice, ...] = ()
+    """What waits for a person now."""
+    activity: Mapping[str, Activity] = field(default_factory=dict)
+
+    def is_stale(self, now: float) -> bool:
+        return now - self.at > max(3 * self.interval, 60)
+
+
+@dataclass(frozen=True)
+class FleetNode:
+    name: str
+    gpus: int = 0
+    ready: bool = True
+    reporting: bool = True
+    idle: bool = False
+    closed_by_others: str = ""
+    planned_work: bool = False
+    jobs: tuple[str, ...] = ()
+    topology: Mapping[str, str] = field(default_factory=dict)
+
+
+class HeartbeatRow(RecordRow, table=True):
+    __tablename__ = "heartbeat"
+
+    at: float
+
+
+class NodeRow(RecordRow, table=True):
+    __tablename__ = "node"
+
+
+class MemoryRow(SQLModel, table=True):
+    """A cache: without it the detectors start from the recent samples alone."""
+
+    __tablename__ = "memory"
+
+    id: str = Field(primary_key=True)
+    content: bytes
+
+
+def save_heartbeat(session: Session, heartbeat: Heartbeat) -> None:
+    save(session, HeartbeatRow, heartbeat, id=_ONLY_ROW)
+
+
+def load_heartbeat(session: Session) -> Heartbeat | None:
+    """None in a store that no operator has written."""
+    return next(iter(load(session, HeartbeatRow, Heartbeat)), None)
+
+
+def save_nodes(session: Session, nodes: Iterable[FleetNode], gone: Iterable[str] = ()) -> None:
+    save_rows(session, NodeRow, (to_row(NodeRow, node, id=node.name) for node in nodes))
+    if names := list(gone):
+        session.exec(delete(NodeRow).where(col(NodeRow.id).in_(names)))
+
+
+def load_nodes(session: Session) -> list[FleetNode]:
+    return load(session, NodeRow, FleetNode, order_by=[col(NodeRow.id)])
+
+
+def save_memory(session: Session, name: str, content: bytes) -> None:
+    save_rows(session, MemoryRow, [{"id": name, "content": content}])
+
+
+def load_memory(session: Session, name: str) -> bytes | None:
+    row = session.get(MemoryRow, name)
+    return row.content if row else None

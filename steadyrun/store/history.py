@@ -1,0 +1,138 @@
+"""Attempts, exclusions and people's orders: what the planner remembers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlmodel import Field, Session, col, or_, select, update
+
+from recovery.history import (
+    ATTEMPTS_REMEMBERED,
+    EXCLUSIONS_REMEMBERED,
+    OPEN_STAGES,
+    Attempt,
+    Exclusion,
+    History,
+    NodeStage,
+    Order,
+    OrderKind,
+)
+from steadyrun.store.records import RecordRow, load, save, save_rows, to_row
+
+
+class AttemptRow(RecordRow, table=True):
+    __tablename__ = "attempt"
+
+    chain: str = Field(index=True)
+    number: int
+    job_name: str = Field(index=True)
+    trigger: str
+    stage: str = Field(index=True)
+    stage_since: float = Field(index=True)
+    outcome: str | None
+    cause: str | None
+    incident: str = Field(index=True)
+    gpus: int
+    submitted_at: float
+    started_at: float | None
+    ended_at: float | None
+
+
+class RankLogsRow(RecordRow, table=True):
+    __tablename__ = "rank_logs"
+
+
+class ExclusionRow(RecordRow, table=True):
+    __tablename__ = "exclusion"
+
+    node: str = Field(index=True)
+    stage: str
+    kind: str | None
+    incident: str
+    excluded_at: float
+    released_at: float | None = Field(index=True)
+
+
+class OrderRow(RecordRow, table=True):
+    __tablename__ = "person_order"
+
+    kind: str
+    target: str
+    at: float
+    until: float | None
+    done_at: float | None
+
+
+@dataclass(frozen=True)
+class _RankLogs:
+    id: str
+    tails: Mapping[str, str]
+
+
+def save_history(session: Session, changed: History) -> None:
+    attempts = (
+        to_row(AttemptRow, attempt, id=attempt.id, job_name=str(attempt.job))
+        for attempt in changed.attempts
+    )
+    save_rows(session, AttemptRow, attempts)
+    save_rows(session, ExclusionRow, (to_row(ExclusionRow, one) for one in changed.exclusions))
+    save_rows(session, OrderRow, (to_row(OrderRow, order) for order in changed.orders))
+
+
+def load_history(session: Session, now: float) -> History:
+    recent_chains = select(AttemptRow.chain).where(
+        or_(
+            col(AttemptRow.stage).in_(OPEN_STAGES),
+            AttemptRow.stage_since >= now - ATTEMPTS_REMEMBERED,
+        )
+    )
+    released_at = col(ExclusionRow.released_at)
+    remembered = or_(released_at.is_(None), released_at >= now - EXCLUSIONS_REMEMBERED)
+    in_force = or_(col(OrderRow.done_at).is_(None), col(OrderRow.until) > now)
+    switches = col(OrderRow.kind).in_([OrderKind.PAUSE, OrderKind.RESUME])
+    orders = {*find_orders(session, in_force), *find_orders(session, switches, limit=1)}
+    return History(
+        attempts=tuple(find_attempts(session, col(AttemptRow.chain).in_(recent_chains))),
+        exclusions=tuple(find_exclusions(session, remembered)),
+        orders=tuple(sorted(orders, key=lambda order: order.at)),
+    )
+
+
+def find_attempts(session: Session, *where: Any) -> list[Attempt]:
+    """Oldest first."""
+    order = [col(AttemptRow.submitted_at), col(AttemptRow.number)]
+    return load(session, AttemptRow, Attempt, *where, order_by=order)
+
+
+def unfinished_attempts(session: Session) -> list[Attempt]:
+    return find_attempts(session, col(AttemptRow.stage).in_(OPEN_STAGES))
+
+
+def find_exclusions(session: Session, *where: Any) -> list[Exclusion]:
+    """Oldest first."""
+    order = [col(ExclusionRow.excluded_at), col(ExclusionRow.id)]
+    return load(session, ExclusionRow, Exclusion, *where, order_by=order)
+
+
+def open_exclusions(session: Session) -> list[Exclusion]:
+    return find_exclusions(session, col(ExclusionRow.released_at).is_(None))
+
+
+def find_orders(session: Session, *where: Any, limit: int | None = None) -> list[Order]:
+    """Newest first."""
+    return load(session, OrderRow, Order, *where, order_by=[col(OrderRow.at).desc()], limit=limit)
+
+
+def confirm_mark(session: Session, mark: str) -> None:
+    """From here on a missing mark means that a person has released the node."""
+    waiting = (col(ExclusionRow.id) == mark) & (col(ExclusionRow.stage) == NodeStage.MARKING)
+    session.exec(update(ExclusionRow).where(waiting).values(stage=NodeStage.EXCLUDED))
+
+
+def save_rank_logs(session: Session, attempt_id: str, tails: Mapping[str, str]) -> None:
+    save(session, RankLogsRow, _RankLogs(attempt_id, tails))
+
+
+def load_rank_logs(session: Session, attempt_id: str) -> Mapping[str, str]:
+    found = load(session, RankLogsRow, _RankLogs, col(RankLogsRow.id) == attempt_id)
+    return found[0].tails if found else {}
