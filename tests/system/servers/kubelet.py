@@ -1,0 +1,187 @@
+"""A stand-in for the kubelets of all nodes, since a real one needs a container runtime.
+
+It registers nodes, marks bound pods as running, finishes their deletion and serves their logs.
+A pod with the annotation `test/run: "true"` has its command run as a local process.
+"""
+
+import os
+import ssl
+import threading
+import time
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
+from urllib.parse import parse_qs, urlsplit
+
+import requests
+
+from tests.system.servers.process import LocalServer, Process
+
+
+def timestamp(seconds=None):
+    return datetime.fromtimestamp(seconds or time.time(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Kubelet(LocalServer):
+    def __init__(self, cluster, folder):
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(cluster.certificate, cluster.key)
+        super().__init__(tls)
+        self.cluster = cluster
+        self.started = []
+        """Every pod that it has started, in order."""
+        self.overlaps = []
+        """Pods that it started while a pod of the same rank of the same job was still alive."""
+        self.logs = {}
+        """What `pods/log` returns, by the pod's name."""
+        self.stuck = set()
+        """Nodes whose pods never change, nor finish terminating."""
+        self._folder = folder
+        self._processes = {}
+        self._lock = threading.Lock()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._loop, daemon=True)
+
+    def start(self):
+        self._thread.start()
+        return super().start()
+
+    def stop(self):
+        self._stopping.set()
+        self._thread.join()
+        for process in self._processes.values():
+            process.kill()
+        super().stop()
+
+    def add_node(self, name, gpus=8, labels=None, taints=(), system_uuid=None):
+        room = {"cpu": "64", "memory": "512Gi", "pods": "110"}
+        room |= {"nvidia.com/gpu": str(gpus)} if gpus else {}
+        status = {
+            "capacity": room,
+            "allocatable": room,
+            "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": timestamp()}],
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": self.port}},
+            "nodeInfo": {
+                "bootID": str(uuid.uuid4()),
+                "systemUUID": system_uuid or str(uuid.uuid5(uuid.NAMESPACE_DNS, name)),
+            },
+        }
+        metadata = {"name": name, "labels": {"kubernetes.io/hostname": name} | (labels or {})}
+        self.cluster.create({"kind": "Node", "metadata": metadata, "status": status})
+        # Admission adds a not-ready taint, and no node controller runs here to lift it.
+        self.cluster.patch("nodes", name, {"spec": {"taints": list(taints)}})
+
+    def lose(self, node):
+        """The node dies: its processes end, and nothing more is heard from it."""
+        with self._lock:
+            self.stuck.add(node)
+            for pod in self.started:
+                if pod["spec"]["nodeName"] == node and pod["metadata"]["uid"] in self._processes:
+                    self._processes[pod["metadata"]["uid"]].kill()
+        self._set_ready(node, "Unknown")
+
+    def reboot(self, node):
+        self._set_ready(node, "True", nodeInfo={"bootID": str(uuid.uuid4())})
+        self.stuck.discard(node)
+
+    def fail(self, name, exit_code=1, log="", message="", reason="Error", namespace="default"):
+        """The pod's container exits; under `OnFailure` it is restarted in place."""
+        with self._lock:
+            self.logs[name] = log
+            self._end(self.cluster.get("pods", name, namespace), exit_code, reason, message)
+
+    def finish(self, name, namespace="default"):
+        self.fail(name, 0, reason="Completed", namespace=namespace)
+
+    def answer(self, request, body):
+        url = urlsplit(request.path)
+        name = url.path.split("/")[3]
+        pod = next((pod for pod in reversed(self.started) if pod["metadata"]["name"] == name), None)
+        if pod is None or pod["spec"]["nodeName"] in self.stuck:
+            return 500, "the node does not answer"
+        process = self._processes.get(pod["metadata"]["uid"])
+        lines = (process.output() if process else self.logs.get(name, "")).splitlines(True)
+        return 200, "".join(lines[-int(parse_qs(url.query).get("tailLines", ["0"])[0]) :])
+
+    def _set_ready(self, node, status, **more):
+        ready = {"type": "Ready", "status": status, "lastTransitionTime": timestamp()}
+        self.cluster.patch("nodes", f"{node}/status", {"status": {"conditions": [ready]} | more})
+
+    def _loop(self):
+        while not self._stopping.wait(0.15):
+            # The API server may be down, or the pod gone: the next round starts afresh.
+            with self._lock, suppress(requests.RequestException):
+                pods = self.cluster.list("pods", namespace="", fieldSelector="spec.nodeName!=")
+                for pod in pods:
+                    if pod["spec"]["nodeName"] not in self.stuck:
+                        self._advance(pod, pods)
+
+    def _advance(self, pod, pods):
+        metadata, phase = pod["metadata"], pod["status"]["phase"]
+        process = self._processes.get(metadata["uid"])
+        if "deletionTimestamp" in metadata:
+            if process:
+                process.kill()
+            if phase in ("Pending", "Running"):
+                self._end(pod, 143, "Error", "")
+            self.cluster.delete(
+                "pods", metadata["name"], metadata["namespace"], gracePeriodSeconds=0
+            )
+        elif phase == "Pending":
+            self._run(pod, pods)
+        elif phase == "Running" and process and not process.running:
+            code = process.exit_code if process.exit_code >= 0 else 128 - process.exit_code
+            self._end(pod, code, "Error" if code else "Completed", "")
+
+    def _run(self, pod, pods):
+        running = {"state": {"running": {"startedAt": timestamp()}}, "ready": True}
+        self._report(pod, "Running", running | {"restartCount": 0})
+        self.started.append(pod)
+        if any(_rank(p) == _rank(pod) and p["status"]["phase"] == "Running" for p in pods):
+            self.overlaps.append(pod["metadata"]["name"])
+        if pod["metadata"].get("annotations", {}).get("test/run") == "true":
+            container, uid = pod["spec"]["containers"][0], pod["metadata"]["uid"]
+            command = container["command"] + container.get("args", [])
+            variables = {e["name"]: e["value"] for e in container.get("env", []) if "value" in e}
+            variables |= {"JOB_COMPLETION_INDEX": _index(pod) or "0"}
+            process = Process(command, self._folder / f"{uid}.log", env=os.environ | variables)
+            self._processes[uid] = process.start()
+
+    def _end(self, pod, code, reason, message):
+        ended = {"exitCode": code, "reason": reason, "message": message, "finishedAt": timestamp()}
+        restarts = pod["status"].get("containerStatuses", [{}])[0].get("restartCount", 0)
+        deleted = "deletionTimestamp" in pod["metadata"]
+        if code and not deleted and pod["spec"]["restartPolicy"] != "Never":
+            again = {"state": {"running": {"startedAt": timestamp()}}, "ready": True}
+            again |= {"lastState": {"terminated": ended}, "restartCount": restarts + 1}
+            self._report(pod, "Running", again)
+            if process := self._processes.get(pod["metadata"]["uid"]):
+                process.start()
+        else:
+            over = {"state": {"terminated": ended}, "ready": False, "restartCount": restarts}
+            self._report(pod, "Failed" if code else "Succeeded", over)
+
+    def _report(self, pod, phase, state):
+        ready = {"type": "Ready", "status": str(state["ready"]), "lastTransitionTime": timestamp()}
+        others = [c for c in pod["status"].get("conditions", []) if c["type"] != "Ready"]
+        status = {
+            "phase": phase,
+            "startTime": pod["status"].get("startTime", timestamp()),
+            "conditions": [*others, ready],
+            "containerStatuses": [
+                {"name": container["name"], "image": container["image"], "imageID": ""} | state
+                for container in pod["spec"]["containers"]
+            ],
+        }
+        name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+        self.cluster.patch("pods", f"{name}/status", {"status": status}, namespace)
+
+
+def _index(pod):
+    return pod["metadata"].get("annotations", {}).get("batch.kubernetes.io/job-completion-index")
+
+
+def _rank(pod):
+    """Pods without an index are never the same rank."""
+    return pod["metadata"].get("labels", {}).get("job-name"), _index(pod) or pod["metadata"]["uid"]
