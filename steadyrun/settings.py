@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from collector.errors import InputError
 from collector.section import Duration
+from steadyrun.alerts.settings import AlertSettings
 
 
 def _web_address(url: str) -> str:
@@ -49,6 +50,8 @@ class Settings(BaseSettings):
     """The time between cycles."""
     enforce: bool = False
     """Change the cluster. Without it the operator only records and alerts."""
+    alerts: AlertSettings = Field(default_factory=AlertSettings)
+    """Where alerts go."""
 
     @field_validator("webhook")
     @classmethod

@@ -1,0 +1,1 @@
+"""Telling people: what to say, to whom, and its delivery through the outbox."""

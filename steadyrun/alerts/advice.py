@@ -1,0 +1,59 @@
+"""What is left for a person to do about an incident."""
+
+from dataclasses import dataclass
+from shlex import quote
+
+from collector.events import Remedy
+from detectors.findings import Incident, Kind, Scope
+
+_REMEDIES = {
+    Remedy.NONE: "check that the node is sound",
+    Remedy.INVESTIGATE: "find the cause with the runbook",
+    Remedy.RESTART_JOB: "restart the job",
+    Remedy.RESET_GPU: "reset the GPU",
+    Remedy.REBOOT: "reboot the node",
+    Remedy.CHECK_COOLING: "check the cooling",
+    Remedy.CHECK_CABLING: "check the cable and its transceivers",
+    Remedy.CHECK_STORAGE: "check the file server and the path to it",
+    Remedy.RETURN_PART: "have the part replaced",
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str
+    command: str = ""
+
+
+def next_step(incident: Incident, *, excluded: bool, enforce: bool, scheduler: str) -> Step:
+    remedy, subject = _REMEDIES[incident.remedy], quote(incident.subject)
+    if incident.scope is Scope.NODE and excluded:
+        return Step(
+            f"Nothing urgent: the node takes no new jobs. When there is time, {remedy}. "
+            "It returns by itself after probation, or sooner if you release it.",
+            f"steadyrun release {subject} --reason repaired",
+        )
+    if incident.ended_at is not None:
+        return Step("Nothing: the evidence no longer holds.")
+    if incident.scope is Scope.FLEET:
+        return Step(f"Many nodes show this at once, so look at what they share: {remedy}.")
+    if incident.scope is Scope.JOB:
+        if incident.kind is not Kind.HANG or not enforce:
+            return Step("Look at the job's ranks, and restart it if it makes no progress.")
+        return Step(
+            "Unless steadyrun restarts hung jobs here, take the ranks' stacks and restart it.",
+            f"steadyrun retry {subject} --reason hung",
+        )
+    if incident.exclude_at is None:
+        return Step(f"Nothing yet: the node stays in service. If this goes on, {remedy}.")
+    if enforce:
+        return Step(
+            f"The node is still in service. Take it out, then {remedy}.",
+            f"steadyrun exclude {subject} --reason {incident.kind}",
+        )
+    return Step(
+        f"A dry run changes nothing. Take the node out yourself, move its jobs, then {remedy}.",
+        f"scontrol update NodeName={subject} State=DRAIN Reason={incident.kind}"
+        if scheduler == "slurm"
+        else f"kubectl cordon {subject}",
+    )

@@ -1,0 +1,117 @@
+"""An alert: one thing that a person should know, in the same words for every receiver."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import IntEnum, StrEnum
+from urllib.parse import urlencode
+
+from steadyrun.alerts.settings import AlertSettings, Severity
+
+STORM = "storm"
+
+
+class Change(StrEnum):
+    OPENED = "opened"
+    ESCALATED = "escalated"
+    UPDATED = "updated"  # a storm has grown
+    ENDED = "ended"
+
+
+class Progress(IntEnum):
+    """How far an incident has got. Each step up is news."""
+
+    WATCHED = 0
+    TO_EXCLUDE = 1
+    EXCLUDED = 2
+
+
+@dataclass(frozen=True)
+class Alert:
+    key: str
+    """The same in every message about one incident, notice or storm."""
+    topic: str
+    """A kind of finding, a notice's topic, `storm` or `test`."""
+    severity: Severity
+    summary: str
+    next_step: str
+    started_at: float
+    at: float
+    change: Change = Change.OPENED
+    page: bool = False
+    """This is the message that should wake someone: the first critical one of its key."""
+    progress: Progress = Progress.WATCHED
+    nodes: tuple[str, ...] = ()
+    jobs: tuple[str, ...] = ()
+    evidence: tuple[str, ...] = ()
+    lines: tuple[str, ...] = ()
+    """From a kernel's or a job's log."""
+    actions: tuple[str, ...] = ()
+    command: str = ""
+    incident: str = ""
+    runbook: str = ""
+    dry_run: bool = False
+
+    @property
+    def id(self) -> str:
+        """One message's name, by which a receiver can drop a repeated delivery."""
+        return f"{self.key}/{self.change}/{self.at:.3f}"
+
+    @property
+    def firing(self) -> bool:
+        return self.change is not Change.ENDED
+
+    @property
+    def namespaces(self) -> frozenset[str]:
+        return frozenset(job.partition("/")[0] for job in self.jobs if "/" in job)
+
+    def ended(self, now: float, next_step: str = "Nothing.") -> "Alert":
+        """It keeps its severity, so that a receiver can match it with the message it ends."""
+        return replace(
+            self,
+            change=Change.ENDED,
+            at=now,
+            page=False,
+            actions=(),
+            next_step=next_step,
+            command="",
+        )
+
+    def links(self, settings: AlertSettings) -> dict[str, str]:
+        base = str(settings.dashboard_url).rstrip("/")
+        if self.incident:
+            view = f"incident?{urlencode({'id': self.incident})}"
+        elif len(self.jobs) == 1 and self.topic != STORM:
+            view = f"jobs?{urlencode({'job': self.jobs[0]})}"
+        elif len(self.nodes) == 1 and self.topic != STORM:
+            view = f"nodes?{urlencode({'node': self.nodes[0]})}"
+        else:
+            view = ""
+        return {
+            "dashboard": f"{base}/{view}",
+            "runbook": f"{base}/runbooks?{urlencode({'name': self.runbook})}",
+        }
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What was last said under a key, and to whom."""
+
+    alert: Alert
+    heard: Mapping[str, str] = field(default_factory=dict)
+    """By receiver: the key under which it heard, which is a storm's if it was folded into one."""
+    missing_since: float | None = None
+
+
+@dataclass(frozen=True)
+class Message:
+    receiver: str
+    alert: Alert
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: tuple[str, ...], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

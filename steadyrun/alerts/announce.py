@@ -1,0 +1,35 @@
+"""One cycle's alerts, from composing them to leaving them in the outbox. Nothing is sent here."""
+
+from collections.abc import Iterable
+
+from sqlmodel import Session
+
+from detectors.findings import Incident
+from recovery.plan import Plan
+from recovery.snapshot import Snapshot
+from steadyrun.alerts.compose import Cycle, compose
+from steadyrun.alerts.news import news
+from steadyrun.alerts.receiver import configured
+from steadyrun.alerts.routing import Router
+from steadyrun.settings import Settings
+from steadyrun.store import outbox
+
+
+def announce(
+    session: Session,
+    settings: Settings,
+    incidents: Iterable[Incident],
+    plan: Plan,
+    snapshot: Snapshot | None,
+    now: float,
+) -> None:
+    """`incidents` are all that are open or have just ended. Without a snapshot, nothing lapses."""
+    holding = compose(incidents, Cycle(plan, snapshot, now, settings.enforce, settings.scheduler))
+    known = outbox.standings(session, also=[alert.key for alert in holding if not alert.firing])
+    changed = news(holding, known, now, complete=snapshot is not None)
+    router = Router(known, changed, settings.alerts.storm_size, now)
+    for name, receiver in configured(settings).items():
+        outbox.enqueue(session, router.messages(name, receiver))
+    outbox.save_standings(
+        session, [s for key, s in router.standings.items() if s != known.get(key)]
+    )

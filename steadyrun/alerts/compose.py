@@ -1,0 +1,168 @@
+"""Incidents and a plan, put into words: one alert for each thing that holds now."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from detectors.findings import Incident, Kind, Scope, Urgency
+from recovery.actions import Action, Exclude, ForceStop, Release, RunTask, Start, Stop
+from recovery.plan import Notice, Plan
+from recovery.snapshot import JobState, Node, Snapshot
+from runbooks.library import for_incident
+from steadyrun.alerts.advice import next_step
+from steadyrun.alerts.alert import Alert, Change, Progress
+from steadyrun.alerts.settings import Severity
+from steadyrun.terminal import inert
+
+# Long enough for the operator's own restart of a hung job to have ended the incident.
+_HANG_PAGES_AFTER = 15 * 60
+# Across the fleet these slow jobs down; every other kind stops them.
+_SLOWDOWNS = {Kind.NFS_SLOW, Kind.PACKET_LOSS, Kind.STRAGGLER, Kind.SWEEP}
+_MOST_LINES, _LONGEST_TEXT = 10, 1000
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """What one cycle of the operator saw and decided."""
+
+    plan: Plan
+    snapshot: Snapshot | None
+    now: float
+    enforce: bool
+    scheduler: str = "kubernetes"
+
+    @cached_property
+    def actions(self) -> dict[str, list[Action]]:
+        by_incident = defaultdict(list)
+        for action in self.plan.actions:
+            by_incident[action.incident].append(action)
+        return dict(by_incident)
+
+    @cached_property
+    def jobs_on(self) -> dict[str, set[str]]:
+        by_node = defaultdict(set)
+        for job in self.snapshot.jobs.values() if self.snapshot else ():
+            if job.state not in (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED):
+                for rank in job.ranks:
+                    by_node[rank.node].add(str(job.ref))
+        return dict(by_node)
+
+    @cached_property
+    def pages(self) -> bool:
+        return any(notice.page for notice in self.plan.notices)
+
+    def node(self, name: str) -> Node | None:
+        return self.snapshot.nodes.get(name) if self.snapshot else None
+
+
+def compose(incidents: Iterable[Incident], cycle: Cycle) -> list[Alert]:
+    return [
+        *(_of_incident(incident, cycle) for incident in incidents),
+        *(_of_notice(notice, cycle) for notice in cycle.plan.notices),
+    ]
+
+
+def _of_incident(incident: Incident, cycle: Cycle) -> Alert:
+    actions = cycle.actions.get(incident.id, [])
+    node = cycle.node(incident.subject) if incident.scope is Scope.NODE else None
+    marking = cycle.enforce and any(isinstance(action, Exclude) for action in actions)
+    excluded = marking or bool(node and node.mark)
+    step = next_step(incident, excluded=excluded, enforce=cycle.enforce, scheduler=cycle.scheduler)
+    if incident.exclude_at is None:
+        progress = Progress.WATCHED
+    else:
+        progress = Progress.EXCLUDED if excluded else Progress.TO_EXCLUDE
+    return Alert(
+        key=f"incident/{incident.id}",
+        topic=incident.kind.value,
+        severity=_severity(incident, progress, cycle),
+        summary=_plain(f"{incident.subject}: {incident.summary}"),
+        next_step=step.text,
+        started_at=incident.detected_at,
+        at=cycle.now,
+        change=Change.OPENED if incident.ended_at is None else Change.ENDED,
+        progress=progress,
+        nodes=tuple(map(_plain, incident.nodes)),
+        jobs=_jobs(incident, actions, cycle),
+        evidence=_excerpt([finding.evidence for finding in incident.findings]),
+        lines=_excerpt([line for finding in incident.findings for line in finding.lines]),
+        actions=_excerpt([said for action in actions if (said := _said(action, cycle.enforce))]),
+        command=_plain(step.command),
+        incident=incident.id,
+        runbook=for_incident(incident.kind, incident.code, fleet=incident.scope is Scope.FLEET),
+        dry_run=not cycle.enforce,
+    )
+
+
+def _severity(incident: Incident, progress: Progress, cycle: Cycle) -> Severity:
+    """Critical only where nothing gets better until a person acts."""
+    if incident.scope is Scope.FLEET:
+        needs_person = incident.kind not in _SLOWDOWNS
+    elif incident.scope is Scope.JOB:
+        lasted = cycle.now - incident.detected_at
+        needs_person = incident.kind is Kind.HANG and lasted >= _HANG_PAGES_AFTER
+    elif progress is Progress.WATCHED:
+        return Severity.INFO
+    else:
+        node = cycle.node(incident.subject)
+        left_in_service = progress is Progress.TO_EXCLUDE and not (node and node.closed_by_others)
+        # At a cap, or when the operator is blind, a notice has paged already.
+        trusted_to_act = cycle.enforce and not cycle.pages
+        needs_person = incident.urgency is Urgency.NOW and left_in_service and trusted_to_act
+    return Severity.CRITICAL if needs_person else Severity.WARNING
+
+
+def _jobs(incident: Incident, actions: Sequence[Action], cycle: Cycle) -> tuple[str, ...]:
+    jobs = {incident.subject if incident.scope is Scope.JOB else incident.job}
+    jobs.update(str(action.job) for action in actions if isinstance(action, Stop | Start))
+    if incident.scope is not Scope.JOB:
+        jobs.update(job for node in incident.nodes for job in cycle.jobs_on.get(node, ()))
+    return tuple(sorted(_plain(job) for job in jobs if job))
+
+
+def _said(action: Action, enforce: bool) -> str:
+    """In the present tense: the alert is stored before the action is applied."""
+    match action:
+        case Exclude(node=node):
+            doing, would, what = "Excluding", "exclude", node
+        case Release(node=node):
+            doing, would, what = "Releasing", "release", node
+        case RunTask(node=node, task=task):
+            doing, would, what = "Running", "run", f"the {task} job on {node}"
+        case Stop(job=job, reason=reason):
+            doing, would, what = "Stopping", "stop", f"{job}: {reason}"
+        case Start(job=job, attempt=attempt):
+            doing, would, what = "Starting", "start", f"attempt {attempt} of {job}"
+        case ForceStop(job=job):
+            doing, would, what = "Removing", "remove", f"the stuck ranks of {job}"
+        case _:
+            return ""
+    return f"{doing} {what}" if enforce else f"Would {would} {what}"
+
+
+def _of_notice(notice: Notice, cycle: Cycle) -> Alert:
+    return Alert(
+        key=f"notice/{notice.key}",
+        topic=notice.topic.value,
+        severity=Severity.CRITICAL if notice.page else Severity.WARNING,
+        summary=_plain(notice.summary),
+        next_step=_plain(notice.next_step),
+        started_at=cycle.now,
+        at=cycle.now,
+        nodes=(_plain(notice.node),) if notice.node else (),
+        jobs=(_plain(str(notice.job)),) if notice.job else (),
+        lines=_excerpt(notice.lines),
+        command=inert(notice.command),
+        incident=notice.incident,
+        runbook=notice.topic.value,
+        dry_run=not cycle.enforce,
+    )
+
+
+def _excerpt(texts: Sequence[str]) -> tuple[str, ...]:
+    return tuple(map(_plain, list(dict.fromkeys(texts))[:_MOST_LINES]))
+
+
+def _plain(text: str) -> str:
+    return inert(text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…")

@@ -1,0 +1,123 @@
+"""What has been said about each incident and notice, and the messages that wait to leave."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import JSON, Index, insert
+from sqlmodel import Field, Session, SQLModel, col, delete, func, or_, select, update
+
+from steadyrun.alerts.alert import Alert, Message, Standing
+from steadyrun.store.records import RecordRow, load, save_rows, storable, table_of, to_row
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    SENT = "sent"
+    REFUSED = "refused"
+
+
+class AlertRow(RecordRow, table=True):
+    __tablename__ = "alert"
+
+    at: float = Field(index=True)
+    firing: bool = Field(index=True)
+
+
+class MessageRow(SQLModel, table=True):
+    """It names its receiver, and never holds the receiver's URL."""
+
+    __tablename__ = "outbox"
+    __table_args__ = (Index("ix_outbox_state_receiver", "state", "receiver"),)
+
+    id: int | None = Field(default=None, primary_key=True)
+    receiver: str
+    at: float = Field(index=True)
+    state: str
+    error: str = ""
+    details: dict[str, Any] = Field(sa_type=JSON)
+
+
+@dataclass(frozen=True)
+class Waiting:
+    id: int
+    alert: Alert
+
+
+@dataclass(frozen=True)
+class Backlog:
+    receiver: str
+    waiting: int
+    refused: int
+    """Since the last message that it took."""
+    oldest_at: float
+    error: str
+
+
+def standings(session: Session, also: Sequence[str] = ()) -> dict[str, Standing]:
+    """Those that fire, and `also` these keys."""
+    wanted = or_(col(AlertRow.firing), col(AlertRow.id).in_(list(map(storable, also))))
+    return {found.alert.key: found for found in load(session, AlertRow, Standing, wanted)}
+
+
+def standings_since(session: Session, since: float) -> list[Standing]:
+    """Those that fire, or ended from `since` on."""
+    return load(session, AlertRow, Standing, or_(col(AlertRow.firing), col(AlertRow.at) >= since))
+
+
+def firing(session: Session) -> list[Alert]:
+    return [standing.alert for standing in standings(session).values()]
+
+
+def save_standings(session: Session, changed: Iterable[Standing]) -> None:
+    rows = (
+        to_row(AlertRow, one, id=one.alert.key, at=one.alert.at, firing=one.alert.firing)
+        for one in changed
+    )
+    save_rows(session, AlertRow, rows)
+
+
+def enqueue(session: Session, messages: Sequence[Message]) -> None:
+    rows = [to_row(MessageRow, one, at=one.alert.at, state=State.WAITING) for one in messages]
+    if rows:
+        session.connection().execute(insert(table_of(MessageRow)), rows)
+
+
+def waiting(session: Session, receiver: str) -> list[Waiting]:
+    """Oldest first."""
+    mine = col(MessageRow.state) == State.WAITING, col(MessageRow.receiver) == receiver
+    return load(session, MessageRow, Waiting, *mine, order_by=[col(MessageRow.id)])
+
+
+def mark(session: Session, message_id: int, state: State, error: str = "") -> None:
+    chosen = update(MessageRow).where(col(MessageRow.id) == message_id)
+    session.exec(chosen.values(state=state, error=error))
+
+
+def backlog(session: Session) -> list[Backlog]:
+    """For each receiver that has not taken everything."""
+    state, receiver = col(MessageRow.state), col(MessageRow.receiver)
+    sent = select(receiver, func.max(MessageRow.id)).where(state == State.SENT).group_by(receiver)
+    last_sent = dict(session.exec(sent).all())
+    unsent: dict[str, list[Any]] = {}
+    columns = (table_of(MessageRow).c[name] for name in ("id", "receiver", "at", "state", "error"))
+    query = table_of(MessageRow).select().with_only_columns(*columns).order_by("id")
+    for row in session.connection().execute(query.where(state.in_([State.WAITING, State.REFUSED]))):
+        if row.state == State.WAITING or row.id > (last_sent.get(row.receiver) or 0):
+            unsent.setdefault(row.receiver, []).append(row)
+    return [
+        Backlog(
+            receiver=name,
+            waiting=sum(row.state == State.WAITING for row in rows),
+            refused=sum(row.state == State.REFUSED for row in rows),
+            oldest_at=rows[0].at,
+            error=next((row.error for row in reversed(rows) if row.error), ""),
+        )
+        for name, rows in sorted(unsent.items())
+    ]
+
+
+def prune(session: Session, before: float) -> None:
+    session.exec(delete(MessageRow).where(col(MessageRow.at) < before))
+    session.exec(delete(AlertRow).where(col(AlertRow.at) < before, ~col(AlertRow.firing)))
