@@ -26,6 +26,18 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_action_target"), ["target"], unique=False)
 
     op.create_table(
+        "alert",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.Column("at", sa.Float(), nullable=False),
+        sa.Column("firing", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    with op.batch_alter_table("alert", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_alert_at"), ["at"], unique=False)
+        batch_op.create_index(batch_op.f("ix_alert_firing"), ["firing"], unique=False)
+
+    op.create_table(
         "attempt",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("details", sa.JSON(), nullable=False),
@@ -113,6 +125,20 @@ def upgrade() -> None:
         sa.Column("details", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_table(
+        "outbox",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("receiver", sa.String(), nullable=False),
+        sa.Column("at", sa.Float(), nullable=False),
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("error", sa.String(), nullable=False),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    with op.batch_alter_table("outbox", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_outbox_at"), ["at"], unique=False)
+        batch_op.create_index("ix_outbox_state_receiver", ["state", "receiver"], unique=False)
+
     op.create_table(
         "person_order",
         sa.Column("id", sa.String(), nullable=False),
