@@ -37,3 +37,5 @@ class Diagnosis:
     host: str = ""
     lines: tuple[str, ...] = ()
     """The deciding lines: text that the job's user controls."""
+    log: str = ""
+    """The name of the log that holds them."""

@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from collector.errors import InputError
 from collector.section import Duration
+from detectors.joblogs.settings import LogRule
 from steadyrun.alerts.settings import AlertSettings
 
 
@@ -52,6 +53,8 @@ class Settings(BaseSettings):
     """Change the cluster. Without it the operator only records and alerts."""
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     """Where alerts go."""
+    log_rules: tuple[LogRule, ...] = ()
+    """The site's own rules for reading job logs."""
 
     @field_validator("webhook")
     @classmethod

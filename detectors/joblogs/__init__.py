@@ -1,0 +1,1 @@
+"""The logs of a failed run, turned into its cause."""

@@ -1,0 +1,120 @@
+"""Which of the failures in a run's logs came first."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+
+from detectors.causes import Cause, Diagnosis, Retry
+from detectors.joblogs.reading import Clue, Reading
+from detectors.joblogs.rules import Role, site_rules
+from detectors.joblogs.settings import LogRule
+
+HEALTHY = Diagnosis(Cause.NONE, Retry.NO, "none", "The log shows no failure")
+
+_SPECIFIC = {Role.VERDICT, Role.FAILURE}
+# The first line decides, unless a later one has a role that explains it.
+_EXPLAINED_BY = {
+    Role.VERDICT: set(),
+    Role.FAILURE: set(),
+    Role.EXCEPTION: {Role.VERDICT},
+    Role.CRASH: _SPECIFIC,
+    Role.SYMPTOM: {Role.VERDICT},
+    Role.FALLOUT: {*_SPECIFIC, Role.EXCEPTION, Role.CRASH, Role.SYMPTOM},
+    Role.EXIT: {*_SPECIFIC, Role.EXCEPTION},
+    Role.HINT: set(Role) - {Role.HINT},
+}
+# Where neither order nor clocks can tell: each of these brings on the ones after it.
+_UPSTREAM_FIRST = (
+    Cause.HARDWARE,
+    Cause.STORAGE,
+    Cause.OOM,
+    Cause.USER,
+    Cause.PREEMPTED,
+    Cause.NETWORK,
+    Cause.HANG,
+    Cause.UNKNOWN,
+)
+_CLOCK_SKEW = 1.0
+_MOST_LINES = 4
+
+
+def diagnose(
+    logs: Mapping[str, str | Iterable[str]], rules: Sequence[LogRule] = (), *, failed: bool = False
+) -> Diagnosis:
+    """Each log is a text, or its lines, or blocks of whole lines. `failed`: the run is known to
+    have failed, so an error that it seemed to survive is better than no answer."""
+    own = site_rules(rules)
+    readings = {name: Reading(name, own) for name in logs}
+    for name, text in logs.items():
+        for block in [text] if isinstance(text, str) else text:
+            readings[name].read(block)
+
+    firsts = [
+        reduce(_first_of_two, sure)
+        for reading in readings.values()
+        if (sure := [clue for clue in reading.clues if not clue.doubtful])
+    ]
+    first = _first_across_logs(firsts) if firsts else None
+    if first or failed:
+        doubtful = [c for reading in readings.values() for c in reading.clues if c.doubtful]
+        first = _reconsidered(first, doubtful)
+    return _described(first, readings) if first else HEALTHY
+
+
+def _first_of_two(earlier: Clue, later: Clue) -> Clue:
+    """They are given in the order of the log, which the lines' own times can overturn."""
+    if _precedes(later, earlier.time):
+        earlier, later = later, earlier
+    if earlier.rule.name == "missing-command" and later.rule.role is Role.EXIT:
+        return earlier
+    return later if later.rule.role in _EXPLAINED_BY[earlier.rule.role] else earlier
+
+
+def _first_across_logs(firsts: list[Clue]) -> Clue:
+    timed = all(clue.time for clue in firsts)
+    strongest = min(
+        firsts,
+        key=lambda clue: (
+            list(Role).index(clue.rule.role),
+            clue.time if timed else 0,
+            _UPSTREAM_FIRST.index(clue.rule.cause),
+            clue.time or float("inf"),
+        ),
+    )
+    before = [c for c in firsts if _precedes(c, strongest.time or strongest.not_before)]
+    return reduce(_first_of_two, [*sorted(before, key=lambda clue: clue.time or 0), strongest])
+
+
+def _precedes(clue: Clue, time: float | None) -> bool:
+    return clue.time is not None and time is not None and clue.time < time - _CLOCK_SKEW
+
+
+def _reconsidered(first: Clue | None, doubtful: list[Clue]) -> Clue | None:
+    """An error that the run seemed to survive still says more than a bare exit code."""
+    if first and first.rule.role not in (Role.FALLOUT, Role.EXIT, Role.HINT):
+        return first
+    if first and first.rule.role is Role.FALLOUT:
+        doubtful = [c for c in doubtful if c.rule.role in _SPECIFIC or not c.warning]
+    # A mere mention of an exception is too little to deny a job its retry.
+    doubtful = [c for c in doubtful if not (c.warning and c.rule.role is Role.EXCEPTION)]
+    return reduce(_first_of_two, doubtful) if doubtful else first
+
+
+def _described(first: Clue, readings: Mapping[str, Reading]) -> Diagnosis:
+    reading = readings[first.log]
+    rank, host = first.rank, first.host
+    if rank is None and not host and first.rule.cause is not Cause.PREEMPTED:
+        rank, host = reading.blamed
+    if rank is not None and not host:
+        host = next((r.hosts[rank] for r in (reading, *readings.values()) if rank in r.hosts), "")
+    agreeing = [c for c in reading.clues if c.rule.cause is first.rule.cause and not c.doubtful]
+    lines = dict.fromkeys([*first.lines, *(clue.lines[-1] for clue in agreeing)])
+    return Diagnosis(
+        first.rule.cause,
+        first.rule.retry,
+        first.rule.name,
+        first.rule.summary,
+        rank,
+        host,
+        tuple(lines)[:_MOST_LINES],
+        first.log,
+    )

@@ -1,0 +1,66 @@
+# Lines that sound like a failure and are none. The first rule that matches a line decides, and the
+# files are tried in this order: harmless, failures, consequences. `patterns` holds one regular
+# expression a line. `role` (rules.Role) defaults to failure, and `retry` follows from the cause.
+
+source-code:
+  cause: none
+  patterns: |
+    ^\s*(raise|except|assert|return|if|elif|def|class|with|from|import|print|warnings\.warn)[ (].*[(:=,]
+    ^\s*(logger|logging|log)\.\w+\(
+    ^\s*frame #\d+:
+    ^\s*[│┃]
+    ^\++ \S
+  unless: ^\s*(if you|with |from )[a-z ]{20}
+
+advice:
+  cause: none
+  patterns: |
+    ^\s*Compile with .TORCH_USE_\w+_DSA
+    ^\s*(CUDA|HIP) kernel errors might be asynchronously
+    ^\s*Search for .(cuda|hip)Error
+    ^\s*Exception raised from \w+ at
+    \b(if you (see|get|encounter|run into|hit|experience)|to (avoid|prevent)|(may|might|could|can) (cause|lead to|result in))\b.{0,60}(out.of.memory|\bOOM|hang|timeout|\bNaN)
+  unless: (?-i:\wError\b)|watchdog
+
+start-up:
+  cause: none
+  patterns: |
+    NCCL INFO
+    Address family not supported by protocol
+    hostname of the client socket cannot be retrieved
+    The IPv[46] network addresses of .* cannot be retrieved
+    NCCL WARN .*(Could not find a path for pattern|Missing "|NUMA auto balancing|Failed to open lib(ibverbs|mlx5|nccl)|lib wrapper not initialized|Could not (open|enable P2P|find real path)|No device found|Only EFA provider|aws-ofi-nccl initialization failed|Failed to initialize (rdma|sendrecv)|Unknown command)
+    async (error )?event ?: *(port active|client reregistration|GID table change|LID change|SM change|communication established|P_Key change)
+    Unable to register cu\w+ factory|Could not (load|dlopen) (dynamic library|some GPU)|TF-TRT Warning
+    df: .*\.triton/autotune
+    cannot find -l(aio|cufile)|undefined reference to|collect2: error
+    Failed to load image Python extension
+    libtinfo\.so.*no version information
+    error: couldn't chdir to .*going to /tmp
+    step creation (temporarily|still) disabled
+    (SLURM auto-requeueing enabled|Setting signal handlers|(install|register)(ed|ing)? .{0,30}handler)
+  unless: 'NCCL WARN (NET/IB ?: Got completion|Cuda failure)|Watchdog caught|(?-i:\wError:)'
+
+shutdown:
+  cause: none
+  patterns: |
+    process group has NOT been destroyed|destroy_process_group\(\) was not called
+    \[(Proxy )?Service( thread)?\] (Connection closed by|Accept failed)
+    Device or resource busy: .*\.nfs[0-9a-f]
+    leaked (semaphore|shared_memory) objects
+    Producer process has been terminated before all shared CUDA tensors
+    Sending process \d+ closing signal|Killing subprocess \d+|Unable to shutdown process \d+ via
+    exits successfully
+
+counts-of-zero:
+  cause: none
+  patterns: |
+    \b(no|0|zero|without) (new |uncorrect\w+ )*(ECC|Xid|NVLink|NaN)s?\b
+    (ECC|Xid|NVLink)[\w .()-]{0,30}[:=] *(0|none|N/A)\s*($|[,|;])
+    Volatile Uncorr\. ECC
+
+wrapper:
+  cause: none
+  patterns: |
+    Caught \w+ in (DataLoader worker process|replica|pin memory thread)
+    (ProcessRaisedException|CheckpointException|RayTaskError(\(\w+\))?|RemoteTraceback)(:\s*$|: (CheckpointException ranks|.{0,6}ray::))

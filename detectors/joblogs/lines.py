@@ -1,0 +1,79 @@
+"""What launchers and loggers wrap around a message: colours, prefixes, times, ranks and hosts."""
+
+import re
+
+_ESCAPES = re.compile(r"(?:\x1b|\\u001b|#033)\[[0-9;?]*[A-Za-z]|[\x00\ufeff]")
+_DOCKER = re.compile(r'^\{"log":"(.*?)(?:\\n)?","stream":.*')
+_PREFIX = re.compile(
+    r"""(?:
+        \d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)\ (?:std(?:out|err)\ [FP]\ )?  # kubectl, containerd
+      | \[[^\]]{1,120}\](?:<std(?:out|err)>)?:\ ?                             # torchrun, mpirun
+      | \[pod/[^\]]+\]\                                                       # kubectl --prefix
+      | \ *\d+:\                                                              # srun --label
+      | \(\w+\ pid=[^)]*\)\                                                   # Ray
+      | (?P<host>[a-z][a-z.-]*\d[a-z\d.-]*|\d+(?:\.\d+){3}):\                 # pdsh
+    )*""",
+    re.X,
+)
+# A process group's own "Rank 1" is not the global rank, so it comes last and only for group 0.
+_RANKS = (
+    re.compile(r"\[rank ?(\d{1,7})\]:"),
+    re.compile(r"\[\d+,(\d{1,7})\]<std"),
+    re.compile(r"\[(?:PG (?:ID )?0 [^\]]*)?Rank:? (\d{1,7})\]|\bRank (\d{1,7})[:,]", re.I),
+)
+_NCCL_HOST = re.compile(r"([A-Za-z\d][\w.-]{0,252}):\d+:\d+ \[\d+\] ")
+_NAMED_HOST = re.compile(r"\b(?:node|host|hostname): ([A-Za-z\d][\w.-]{0,252})")
+_STAMP = re.compile(
+    r"(?:\d{4}[-/](\d\d)[-/](\d\d)[T _]|\b[IWEF](\d\d?)(\d\d) )(\d\d):(\d\d):(\d\d(?:[.,]\d+)?)"
+)
+_CREDENTIALS = re.compile(
+    r"(?<=://)[^/\s@]+(?=@)|(?<=Bearer )[\w.~+/=-]{8,}"
+    r"|(?:(?<=token=)|(?<=secret=)|(?<=password=)|(?<=api_key=)|(?<=signature=)|(?<=[?&]sig=))"
+    r"[^\s&'\"]{6,}",
+    re.I,
+)
+_LONGEST_QUOTE = 500
+
+
+def plain(line: str) -> str:
+    """The line without colours, or the JSON that Docker stores it in."""
+    return _DOCKER.sub(lambda found: found[1].replace('\\"', '"'), _ESCAPES.sub("", line)).rstrip()
+
+
+def split_prefix(line: str) -> tuple[str, str]:
+    """The host that a launcher's prefix names, if any, and the message after the prefix."""
+    prefix = _PREFIX.match(line)
+    return (prefix["host"] or "", line[prefix.end() :]) if prefix else ("", line)
+
+
+def rank_of(line: str) -> int | None:
+    for pattern in _RANKS:
+        if found := pattern.search(line):
+            return int(found[found.lastindex or 0])
+    return None
+
+
+def host_of(line: str) -> str:
+    found = _NCCL_HOST.search(line) or _NAMED_HOST.search(line)
+    return found[1] if found else split_prefix(line)[0]
+
+
+def time_of(line: str) -> float | None:
+    """Seconds into the year, roughly. PyTorch prints no year or zone, so this only orders lines."""
+    found = _STAMP.search(line)
+    if not found:
+        return None
+    month, day, hour, minute, second = (
+        float(part.replace(",", ".")) for part in found.groups() if part
+    )
+    return (((month * 31 + day) * 24 + hour) * 60 + minute) * 60 + second
+
+
+def quote(line: str, words: str = "") -> str:
+    """The line as we keep it: without credentials, and cut down to the part around `words`."""
+    line = _CREDENTIALS.sub("***", line.strip())
+    if len(line) <= _LONGEST_QUOTE:
+        return line
+    start = max(0, line.find(words) - _LONGEST_QUOTE // 3)
+    end = start + _LONGEST_QUOTE
+    return ("…" if start else "") + line[start:end] + ("…" if end < len(line) else "")
