@@ -16,7 +16,11 @@ TEXT_DECIDES = frozenset({_CONTAINED_ERROR, _RECOVERY_ACTION, *_NVLINK_5})
 _UNKNOWN = Meaning("not in our table", Severity.SUSPECT, Remedy.INVESTIGATE)
 _PCI = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.[0-7])?", re.IGNORECASE)
 # A process chooses its own name, so each pattern needs more than a name's 15 bytes can hold.
-_NVLINK_CLASS = re.compile(r"\b(Fatal|Nonfatal) +XC *(\d) +i *\d +Link\b")
+_NVLINK_CLASS = re.compile(
+    r"\b(Fatal|Nonfatal) +XC *(\d) +i *\d +Link\b(?: +-?\d+ *\((0x[0-9a-f]{8}))?"
+)
+# Reasons for a link going down, in bits 20 to 25 of Xid 149's first word, that need no reset.
+_HARMLESS_REASONS = (38, 40)
 _NEW_ACTION = re.compile(r"action changed from .{0,60}? to 0x([0-9a-f]{1,8})\b")
 _NEEDS_RESET = re.compile(r" RST: Yes, D-RST: ")
 _SWITCH_CLASS = re.compile(r" *(Fatal|Non-?fatal)\b", re.IGNORECASE)
@@ -39,6 +43,8 @@ def xid_meaning(code: int, text: str = "") -> Meaning:
     if code == _CONTAINED_ERROR and _NEEDS_RESET.search(text):
         return Meaning("memory error that needs a reset", Severity.FATAL, Remedy.RESET_GPU)
     if code in _NVLINK_5 and (link := _NVLINK_CLASS.search(text)):
+        if code == 149 and int(link[3] or "0", 16) >> 20 & 0x3F in _HARMLESS_REASONS:
+            return Meaning("NVLink taken down from outside", Severity.SUSPECT, Remedy.INVESTIGATE)
         if link[1] == "Fatal":
             return Meaning(f"fatal {listed.words}", Severity.FATAL, Remedy.RESET_GPU)
         # XC1: the error crossed into other contexts. An Xid 154 follows if the GPU needs more.

@@ -1,0 +1,114 @@
+"""The wall-clock stamps of dmesg, syslog and journalctl, in the locales that they print."""
+
+import re
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+
+_DAY = 86400
+# How each month's name starts, in some 35 locales. The longest match wins: `marras` is November.
+_MONTH_NAMES = (
+    "jan jän ene gen ian sty led oca tammi jaan saus sij янв яну січ јан ιαν",
+    "feb fév fev lut úno şub helmi veebr vas velj фев феб лют φεβ",
+    "mar mär már mrt mac maalis bře kov ožu мар бер μαρ",
+    "apr ápr avr abr kwi dub nis huhti bal tra апр кві απρ",
+    "may mai maj máj mag mei kvě touko geg svi мая май мај тра μαΐ μάι",
+    "jun jún jūn juin giu iun cze čen haz kesä juuni birž июн юни јун чер ιουν ιούν",
+    "jul júl jūl juil lug iul lip čec tem heinä juuli liep июл юли јул лип ιουλ ιούλ",
+    "aug avg aoû ago agu ağu ogos sie srp elo rugp kol авг сер αυγ αύγ",
+    "sep set szept wrz zář eyl syys rugs ruj сен сеп вер σεπ",
+    "oct okt ott out paź říj eki loka spal окт жов οκτ",
+    "nov lis kas marras lapkr stu ноя ное нов лис νοε νοέ",
+    "dec dez déc dic des dis det gru pro ara joulu дек дец гру δεκ",
+)
+_MONTHS = {name: month for month, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
+# Only names that mean one offset. CST and IST mean several, and are left to --timezone.
+_ZONE_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
+_ZONE_HOURS |= {"KST": 9, "EST": -5, "EDT": -4, "CDT": -5, "MDT": -6, "PST": -8, "PDT": -7}
+
+_NUMERIC = re.compile(r"(\d{4})[-/](\d\d)[-/](\d\d)[T ](\d\d):(\d\d)$")
+_NAMED = re.compile(
+    r"(?:(?P<number>\d\d?)[月월]|(?:Thg|Th)\s?(?P<counted>\d\d?)\s|(?P<name>[^\W\d]+)\.?)"
+    r"\s*(?P<day>\d\d?)\s+(?:(?P<year>\d{4}) )?(?P<hour>\d\d):(?P<minute>\d\d)$"
+)
+_SUFFIX = re.compile(
+    r" ?(?:(?P<year>\d{4})|(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?|(?P<name>[A-Z]+))"
+)
+
+
+class Calendar:
+    """Reads a log's stamps in order. No stamp's time depends on a later line."""
+
+    def __init__(self, zone: tzinfo, modified_at: float) -> None:
+        self._zone = zone
+        # A stamp may be a day ahead of its file when it was written in another zone.
+        self._latest = modified_at + _DAY
+        self._stamp = ("", "")
+        self._minute: float | None = None
+        self._previous: float | None = None
+        self.doubts_year = False
+
+    def minute(self, stamp: str, suffix: str) -> float | None:
+        """Unix seconds for a stamp up to its minutes. `suffix` is the year or zone that ends it."""
+        if (stamp, suffix) != self._stamp:
+            self._stamp = (stamp, suffix)
+            try:
+                self._minute = self._previous = self._read(stamp, suffix)
+            except (ValueError, OverflowError):
+                self._minute = None
+        return self._minute
+
+    def _read(self, stamp: str, suffix: str) -> float:
+        year, zone = self._year_and_zone(suffix)
+        if numeric := _NUMERIC.search(stamp):
+            year, *rest = map(int, numeric.groups())
+        elif named := _NAMED.search(stamp):
+            year = int(named["year"] or year)
+            rest = [_month(named), int(named["day"]), int(named["hour"]), int(named["minute"])]
+        else:
+            raise ValueError(stamp)
+        if not year:
+            return self._without_year(rest, zone)
+        if not 1970 <= year < 3000:
+            raise ValueError(stamp)
+        return self._seconds(year, rest, zone)
+
+    def _year_and_zone(self, suffix: str) -> tuple[int, tzinfo]:
+        parts = _SUFFIX.match(suffix)
+        if parts and parts["sign"]:
+            offset = timedelta(hours=int(parts["hours"]), minutes=int(parts["minutes"] or 0))
+            return 0, timezone(-offset if parts["sign"] == "-" else offset)
+        if parts and parts["name"] in _ZONE_HOURS:
+            return 0, timezone(timedelta(hours=_ZONE_HOURS[parts["name"]]))
+        return int(parts and parts["year"] or 0), self._zone
+
+    def _without_year(self, rest: list[int], zone: tzinfo) -> float:
+        """The last such date before the file was written, unless the log has moved past it."""
+        newest = datetime.fromtimestamp(self._latest, UTC).year + 1
+        times = []
+        for year in range(newest, newest - 6, -1):
+            try:
+                times.append(self._seconds(year, rest, zone))
+            except ValueError:  # 29 February
+                continue
+        time = max(time for time in times if time <= self._latest)
+        if self._previous is not None and time < self._previous - 183 * _DAY:
+            self.doubts_year = True
+            return min(later for later in times if later > time)
+        return time
+
+    def _seconds(self, year: int, rest: list[int], zone: tzinfo) -> float:
+        month, day, hour, minute = rest
+        moment = datetime(year, month, day, hour, minute, tzinfo=zone)
+        time = moment.timestamp()
+        if self._previous is not None and time < self._previous - 60:
+            return moment.replace(fold=1).timestamp()  # the hour that repeats when summer ends
+        return time
+
+
+def _month(stamp: re.Match[str]) -> int:
+    if not stamp["name"]:
+        return int(stamp["number"] or stamp["counted"])
+    name = stamp["name"].lower()
+    for length in range(min(len(name), 6), 2, -1):
+        if month := _MONTHS.get(name[:length]):
+            return month
+    raise ValueError(name)

@@ -1,0 +1,200 @@
+"""Reading a saved kernel log, of one node or of many."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import UTC, tzinfo
+from itertools import chain, islice
+from typing import BinaryIO
+
+from collector.errors import InputError
+from collector.events import Event, EventKind
+from collector.kernel.clocks import Clock
+from collector.kernel.dates import Calendar
+from collector.kernel.journal import is_json_log, json_entries
+from collector.kernel.lines import encoding_of, read_lines, tidy_lines
+from collector.kernel.messages import XID, MessageReader
+from collector.kernel.prefixes import OPENING, Entry, split_line
+from collector.kernel.storms import FELL_OFF_THE_BUS, STORM_GAP, NodeLog, Storm
+
+_BANNERS = re.compile(
+    r"-- (?:Logs begin|Journal begins|No entries|Boot \w+ --)|Start of NVIDIA bug report log"
+)
+_KERNELS_PREFIX = re.compile(
+    r"(?:^|[ \]:])kernel(?::| - )|^\S{0,260} ?\d+,\d+,\d+,[-c+]|\[[ +<]*\d+\.\d{6}[] >]"
+    r"|T\d\d:\d\d:\d\d,\d{6}[+-]|\[[^]]{6,24} \d\d:\d\d:\d\d \d{4}\] [^[:]{1,60}: "
+)
+_SYSLOG_PREFIX = re.compile(r":\d\d\S* [\w.-]+ (?:systemd|sshd|rsyslogd|CRON|kubelet)\S*: ")
+_BOOT = ("Linux version ", "-- Boot ", "-- Reboot")
+
+
+@dataclass(frozen=True)
+class KernelLog:
+    events: tuple[Event, ...]
+    """In time order."""
+    nodes: tuple[str, ...]
+    lines: int
+    """The kernel's own."""
+    skipped: int
+    start: float
+    end: float
+    notes: tuple[str, ...]
+
+
+def looks_like_kernel_log(head: bytes) -> bool:
+    """Whether a file that starts so is a kernel log, with or without a fault in it."""
+    text = head.decode(encoding_of(head), errors="replace")
+    lines = [line[:4096] for line in tidy_lines(text) if line.strip()]
+    if is_json_log("\n".join(lines[:200])):
+        return True
+    calendar = Calendar(UTC, 0)
+    return any(_is_kernels(line, split_line(line, calendar)) for line in lines[:1000])
+
+
+def _is_kernels(line: str, entry: Entry) -> bool:
+    if _BANNERS.match(line) or OPENING.match(entry.text.lstrip()):
+        return True
+    if entry.wall is not None and _SYSLOG_PREFIX.search(line[:320]):
+        return True  # the kernel's lines may come much later
+    prefix = line[: len(line) - len(entry.text)]
+    if prefix and entry.from_kernel and _KERNELS_PREFIX.search(line[: len(prefix) + 64]):
+        return True
+    quoted = '"' in line or "'" in line.partition("NVRM")[0]
+    return not quoted and MessageReader().read(entry.text) is not None
+
+
+def read_kernel_log(
+    stream: BinaryIO, *, name: str, node: str, zone: tzinfo, modified_at: float
+) -> KernelLog:
+    """`node` and `zone` serve lines that name none. `modified_at` dates those without a date."""
+    calendar = Calendar(zone, modified_at)
+    reading = _Reading(node)
+    reading.read(_entries(read_lines(stream, name), calendar))
+    if not reading.lines:
+        raise InputError(
+            f"{name}: no line in it is from the kernel. Save the output of `dmesg` or "
+            "`journalctl -k`, as root."
+        )
+    hosts = [host for host in reading.hosts.values() if host.lines]
+    events = [event for host in hosts for event in host.events(modified_at)]
+    times = [time for host in hosts for time in host.span(modified_at)]
+    return KernelLog(
+        events=tuple(sorted(events, key=lambda event: event.time)),
+        nodes=tuple(sorted(host.name for host in hosts)),
+        lines=reading.lines,
+        skipped=reading.damaged,
+        start=min(times),
+        end=max(times),
+        notes=tuple(f"{name}: {note}." for note in _notes(reading, calendar, events)),
+    )
+
+
+def _entries(lines: Iterator[str], calendar: Calendar) -> Iterable[Entry]:
+    head = list(islice(lines, 200))
+    if is_json_log("\n".join(line[:4096] for line in head)):
+        return json_entries(chain(head, lines))
+    return (split_line(line, calendar) for line in chain(head, lines))
+
+
+@dataclass
+class _Host:
+    name: str
+    clock: Clock = field(default_factory=Clock)
+    storms: list[Storm] = field(default_factory=list)
+    lines: int = 0
+    extremes: dict[bool, list[float]] = field(default_factory=dict)
+    """The first and the last time, of the approximate lines and of the others."""
+
+    def __post_init__(self) -> None:
+        self.boot()
+
+    def boot(self) -> None:
+        self.log = NodeLog(self.name, self.storms.append)
+
+    def hear(self, entry: Entry) -> None:
+        clock = self.clock
+        if clock.advance(entry):
+            self.boot()
+        if entry.text.startswith(_BOOT):
+            self.boot()
+            self.log.booted_at = clock.time if entry.text.startswith("Linux") else None
+        time = clock.time
+        span = self.extremes.get(clock.approximate)
+        if span is None:
+            self.extremes[clock.approximate] = [time, time]
+        elif time > span[1]:
+            span[1] = time
+        elif time < span[0]:
+            span[0] = time
+        self.lines += 1
+        self.log.hear(entry, time, clock.approximate)
+
+    def span(self, modified_at: float) -> list[float]:
+        shift = self.clock.began_at(modified_at)
+        return self.extremes.get(False, []) + [time + shift for time in self.extremes.get(True, [])]
+
+    def events(self, modified_at: float) -> list[Event]:
+        shift = self.clock.began_at(modified_at)
+        events = [storm.event for storm in self.storms]
+        return _with_losses_named([_shifted(e, shift) if e.approximate else e for e in events])
+
+
+class _Reading:
+    def __init__(self, node: str) -> None:
+        self._node = node
+        self.hosts = {node: _Host(node)}
+        self.lines = self.damaged = self.quoted = 0
+
+    def read(self, entries: Iterable[Entry]) -> None:
+        host = self.hosts[self._node]
+        for entry in entries:
+            self.damaged += entry.damaged
+            if not entry.from_kernel:
+                self.quoted += XID.search(entry.text) is not None
+                continue
+            if entry.host and entry.host != host.name:
+                name = self._node if entry.host.startswith("localhost") else entry.host
+                host = self.hosts.get(name) or self.hosts.setdefault(name, _Host(name))
+            elif not entry.host and _is_filler(entry, host):
+                continue
+            host.hear(entry)
+            self.lines += 1
+
+
+def _is_filler(entry: Entry, host: _Host) -> bool:
+    """A banner, a shell's prompt or a program's second line says nothing about any node."""
+    if entry.wall is not None or entry.uptime is not None or entry.delta is not None:
+        return False
+    return not host.lines and not _is_kernels(entry.text, entry)
+
+
+def _shifted(event: Event, shift: float) -> Event:
+    last_time = None if event.last_time is None else event.last_time + shift
+    return replace(event, time=event.time + shift, last_time=last_time)
+
+
+def _with_losses_named(events: list[Event]) -> list[Event]:
+    """Old drivers say that a GPU is lost before they give its Xid. That is one event."""
+    named: list[Event] = []
+    lost: dict[str, int] = {}
+    for event in events:
+        if event.kind is EventKind.GPU_LOST:
+            lost[event.device] = len(named)
+        elif event.kind is EventKind.XID and event.code == FELL_OFF_THE_BUS:
+            place = lost.pop(event.device, None)
+            if place is not None and 0 <= event.time - named[place].time <= STORM_GAP:
+                named[place] = replace(event, time=named[place].time)
+                continue
+        named.append(event)
+    return named
+
+
+def _notes(reading: _Reading, calendar: Calendar, events: list[Event]) -> Iterator[str]:
+    if any(event.approximate for event in events):
+        yield "times are approximate, counted back from when the file was last changed"
+    if calendar.doubts_year:
+        yield "its dates have no year, and run past the file's own, so the year may be wrong"
+    if reading.damaged:
+        yield f"could not read the date or the record on {reading.damaged:,} of its lines"
+    if reading.quoted:
+        yield f"ignored {reading.quoted:,} of its Xid lines, which a program wrote, not the kernel"

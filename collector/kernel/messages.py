@@ -1,0 +1,101 @@
+"""Which of one node's kernel messages are events. Some take several lines to tell."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from collector.events import Event, EventKind
+from collector.kernel.faults import BY_TOPIC, FAULTS, HINTS, PCI, Fault
+from collector.xids import TEXT_DECIDES, pci_address, sxid_event, xid_event
+
+XID = re.compile(r"NVRM: +Xid \((?:PCI:)?([0-9a-fA-F:.]{1,24}+)[^)]{0,40}+\): +(\d{1,6})\b")
+_SXID = re.compile(r"SXid \((?:PCI:)?([0-9a-fA-F:.]{1,24})\): +(\d{1,6}),?(.*)")
+_SXID_DETAIL = re.compile(r" *(?:Severity \d|Data \{)")
+_ADDRESS = re.compile(PCI)
+_LOST_GPU = re.compile(rf"NVRM: The NVIDIA GPU ({PCI})")
+_FIRMWARE_SEVERITY = re.compile(
+    r"\[Hardware Error\]: +(?:event severity|Error \d+, type): (corrected|recoverable|fatal|info)"
+)
+_FIRMWARE_SECTION = re.compile(r"\[Hardware Error\]: +section_type: (PCIe|memory|.*processor)")
+_HINT = re.compile("|".join(HINTS))
+_LONGEST_MESSAGE = 2048  # the kernel's own limit is half of this
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """An event that has no time and no node yet."""
+
+    event: Event
+    key: tuple[object, ...]
+    """Repeats of a message share it."""
+    echo: bool = False
+    """One of several lines that a single fault prints."""
+
+
+def message_of(event: Event, echo: bool = False) -> Message:
+    key = (event.kind, event.code, event.device, event.topic, event.severity, event.remedy)
+    return Message(event, key, echo)
+
+
+def fault_event(fault: Fault, device: str) -> Event:
+    words, severity, remedy = fault.meaning.words, fault.meaning.severity, fault.meaning.remedy
+    return Event(0, "", fault.kind, severity, words, None, device, fault.topic, remedy)
+
+
+class MessageReader:
+    def __init__(self) -> None:
+        self._named_gpu = ""
+        self._firmware_severity = ""
+        self._last_sxid: Event | None = None
+
+    def read(self, text: str) -> Message | None:
+        if xid := XID.search(text):
+            return _plain_xid(*xid.groups()) or _xid(xid[1], int(xid[2]), text[xid.end() :])
+        text = text[:_LONGEST_MESSAGE]
+        if "SXid" in text and (sxid := _SXID.search(text)):
+            return self._sxid(sxid[1], int(sxid[2]), sxid[3])
+        if not _HINT.search(text):
+            return None
+        if named := _LOST_GPU.search(text):
+            self._named_gpu = named[1]
+        for fault in FAULTS:
+            if fault.pattern and (found := fault.pattern.search(text)):
+                return self._fault(fault, next(filter(None, found.groups()), ""), text)
+        return self._firmware_report(text)
+
+    def _fault(self, fault: Fault, device: str, text: str) -> Message:
+        if not device and fault.kind is not EventKind.OOM and (found := _ADDRESS.search(text)):
+            device = found[0]
+        if not device and fault.kind is EventKind.GPU_LOST:
+            device = self._named_gpu
+        echo = fault.kind in (EventKind.OOM, EventKind.GPU_LOST) or "PCIe Bus Error" in text
+        return message_of(fault_event(fault, pci_address(device)), echo)
+
+    def _sxid(self, address: str, code: int, rest: str) -> Message:
+        event, last = sxid_event(0, "", code, address, rest), self._last_sxid
+        # Lines of detail do not say Fatal or Non-fatal again.
+        if _SXID_DETAIL.match(rest) and last and (last.code, last.device) == (code, event.device):
+            return message_of(last, echo=True)
+        self._last_sxid = event
+        return message_of(event)
+
+    def _firmware_report(self, text: str) -> Message | None:
+        """ACPI's error records give the severity some lines before the part that failed."""
+        if severity := _FIRMWARE_SEVERITY.search(text):
+            self._firmware_severity = severity[1]
+        section = _FIRMWARE_SECTION.search(text)
+        if not section or self._firmware_severity in ("", "info"):
+            return None
+        kind = EventKind.PCIE if section[1] == "PCIe" else EventKind.MEMORY
+        topic = "corrected" if self._firmware_severity == "corrected" else "uncorrected"
+        return message_of(fault_event(BY_TOPIC[kind, topic], ""))
+
+
+@lru_cache(maxsize=4096)
+def _plain_xid(address: str, code: str) -> Message | None:
+    """The message for an Xid that its code alone classes, worked out once for a whole storm."""
+    return None if int(code) in TEXT_DECIDES else _xid(address, int(code), "")
+
+
+def _xid(address: str, code: int, rest: str) -> Message:
+    return message_of(xid_event(0, "", code, address, rest[:_LONGEST_MESSAGE]))

@@ -1,0 +1,118 @@
+"""One node's kernel messages, folded into events. A storm of repeats is one event with a count."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from collector.events import Event, EventKind, Severity
+from collector.kernel.faults import BY_TOPIC
+from collector.kernel.messages import Message, MessageReader, fault_event, message_of
+from collector.kernel.prefixes import Entry
+
+STORM_GAP = 60
+"""Seconds without a repeat that end a storm."""
+FELL_OFF_THE_BUS = 79
+_ECHO_GAP = 2
+_BOOT_TAKES = 300
+_LOSS_IS_KNOWN_FOR = 86400
+_LONGEST_LINE_KEPT = 500
+_LAST_REPEATED = re.compile(r"last message repeated (\d{1,9}) times")
+
+
+@dataclass(slots=True, eq=False)
+class Storm:
+    """An event that may still grow. Only its count and its last time ever change."""
+
+    first: Event
+    count: int
+    last_time: float
+
+    @property
+    def event(self) -> Event:
+        last_time = self.last_time if self.count > 1 else None
+        return replace(self.first, count=self.count, last_time=last_time)
+
+
+class NodeLog:
+    """Follows one boot of one node. `opened` is called with each new storm."""
+
+    def __init__(self, node: str, opened: Callable[[Storm], None]) -> None:
+        self._node = node
+        self._opened = opened
+        self._reader = MessageReader()
+        self._storms: dict[tuple[object, ...], Storm] = {}
+        self._previous: Storm | None = None
+        self._down: set[tuple[str, str]] = set()
+        self._recovered: set[tuple[object, ...]] = set()
+        self._came_up: set[str] = set()
+        self._lost_at: dict[str, float] = {}
+        self.booted_at: float | None = None
+
+    def hear(self, entry: Entry, time: float, approximate: bool = False) -> Storm | None:
+        """The storm that this line opened or added to, if any."""
+        message = self._reader.read(entry.text)
+        if message is None:
+            return self._repeat_previous(entry.text, time)
+        storm = self._storms.get(message.key)
+        if storm and storm.first.time - STORM_GAP <= time <= storm.last_time + STORM_GAP:
+            if not (message.echo and time - storm.last_time < _ECHO_GAP):
+                storm.count += entry.repeats
+            if time > storm.last_time:
+                storm.last_time = time
+        else:
+            storm = self._open(message, entry, time, approximate)
+        self._previous = storm
+        return storm
+
+    def _repeat_previous(self, text: str, time: float) -> Storm | None:
+        if self._previous and (repeated := _LAST_REPEATED.search(text)):
+            self._previous.count += int(repeated[1])
+            self._previous.last_time = max(time, self._previous.last_time)
+        else:
+            self._previous = None
+        return self._previous
+
+    def _open(self, message: Message, entry: Entry, time: float, approximate: bool) -> Storm | None:
+        event = message.event
+        if event.topic == "link_down" and self._is_booting(event.device, entry, time):
+            message = message_of(fault_event(BY_TOPIC[event.kind, "down_at_boot"], event.device))
+        if not self._is_news(message.event, time):
+            return None
+        line = " ".join(entry.text[:_LONGEST_LINE_KEPT].split())
+        first = replace(
+            message.event, time=time, node=self._node, line=line, approximate=approximate
+        )
+        self._end_opposites(first)
+        storm = self._storms[message.key] = Storm(first, entry.repeats, time)
+        self._opened(storm)
+        return storm
+
+    def _is_booting(self, port: str, entry: Entry, time: float) -> bool:
+        """A driver reports each port as down when it opens it, cabled or not."""
+        uptime = entry.uptime if self.booted_at is None else time - self.booted_at
+        return uptime is not None and uptime < _BOOT_TAKES and port not in self._came_up
+
+    def _is_news(self, event: Event, time: float) -> bool:
+        if event.kind is EventKind.XID and event.code == FELL_OFF_THE_BUS:
+            self._lost_at[event.device] = self._lost_at[""] = time
+        if event.kind is EventKind.GPU_LOST and event.device in self._lost_at:
+            return abs(time - self._lost_at[event.device]) > _LOSS_IS_KNOWN_FOR
+        fault = BY_TOPIC.get((event.kind, event.topic))
+        if fault and fault.takes_back:
+            self._came_up.add(event.device)
+            was_down = (fault.takes_back, event.device) in self._down
+            self._down.discard((fault.takes_back, event.device))
+            return was_down
+        self._down.add((event.topic, event.device))
+        return True
+
+    def _end_opposites(self, event: Event) -> None:
+        """Down, up and down again are three events, however close together they come."""
+        subject, recovers = _subject(event), event.severity is Severity.RECOVERED
+        if recovers != (subject in self._recovered):
+            self._recovered ^= {subject}
+            self._storms = {k: s for k, s in self._storms.items() if _subject(s.first) != subject}
+
+
+def _subject(event: Event) -> tuple[object, ...]:
+    return event.kind, event.code, event.device
