@@ -64,6 +64,40 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_attempt_stage_since"), ["stage_since"], unique=False)
 
     op.create_table(
+        "checkpoint",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.Column("job", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("started_at", sa.Float(), nullable=False),
+        sa.Column("ended_at", sa.Float(), nullable=False),
+        sa.Column("bytes", sa.Float(), nullable=False),
+        sa.Column("export", sa.String(), nullable=False),
+        sa.Column("nodes", sa.Integer(), nullable=False),
+        sa.Column("gpus", sa.Integer(), nullable=False),
+        sa.Column("paused", sa.Float(), nullable=True),
+        sa.Column("bottleneck", sa.String(), nullable=False),
+        sa.Column("link_share", sa.Float(), nullable=True),
+        sa.Column("asynchronous", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    with op.batch_alter_table("checkpoint", schema=None) as batch_op:
+        batch_op.create_index("ix_checkpoint_job_ended_at", ["job", "ended_at"], unique=False)
+        batch_op.create_index(batch_op.f("ix_checkpoint_started_at"), ["started_at"], unique=False)
+
+    op.create_table(
+        "checkpoint_profile",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.Column("started_at", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    with op.batch_alter_table("checkpoint_profile", schema=None) as batch_op:
+        batch_op.create_index(
+            batch_op.f("ix_checkpoint_profile_started_at"), ["started_at"], unique=False
+        )
+
+    op.create_table(
         "evidence",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("details", sa.JSON(), nullable=False),
@@ -128,11 +162,11 @@ def upgrade() -> None:
     op.create_table(
         "outbox",
         sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("details", sa.JSON(), nullable=False),
         sa.Column("receiver", sa.String(), nullable=False),
         sa.Column("at", sa.Float(), nullable=False),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("error", sa.String(), nullable=False),
-        sa.Column("details", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     with op.batch_alter_table("outbox", schema=None) as batch_op:
