@@ -23,8 +23,8 @@ alert = typer.Typer(
 )
 
 
-@alert.command()
-def test(
+@alert.command("test")
+def send_test(
     receiver: Annotated[
         str | None, typer.Argument(metavar="[RECEIVER]", help="Default: every receiver.")
     ] = None,

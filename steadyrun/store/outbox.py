@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import JSON, Index, insert
-from sqlmodel import Field, Session, SQLModel, col, delete, func, or_, select, update
+from sqlalchemy import Index, insert
+from sqlmodel import Field, Session, col, delete, func, or_, select, update
 
 from steadyrun.alerts.alert import Alert, Message, Standing
 from steadyrun.store.records import RecordRow, load, save_rows, storable, table_of, to_row
@@ -25,18 +25,17 @@ class AlertRow(RecordRow, table=True):
     firing: bool = Field(index=True)
 
 
-class MessageRow(SQLModel, table=True):
+class MessageRow(RecordRow, table=True):
     """It names its receiver, and never holds the receiver's URL."""
 
     __tablename__ = "outbox"
     __table_args__ = (Index("ix_outbox_state_receiver", "state", "receiver"),)
 
-    id: int | None = Field(default=None, primary_key=True)
+    id: int | None = Field(default=None, primary_key=True)  # type: ignore[assignment]
     receiver: str
     at: float = Field(index=True)
     state: str
     error: str = ""
-    details: dict[str, Any] = Field(sa_type=JSON)
 
 
 @dataclass(frozen=True)
