@@ -99,6 +99,7 @@ class Attempt:
     avoid: tuple[str, ...] = ()
     boot_ids: Mapping[str, str] = field(default_factory=dict)
     expires_at: float | None = None
+    options: Mapping[str, str] = field(default_factory=dict)
     manifest: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @property
@@ -139,6 +140,7 @@ class Exclusion:
     boot_id: str = ""
     joined_at: float = 0.0
     relapses: int = 0
+    stage_since: float = 0.0
     probation_until: float | None = None
     released_at: float | None = None
     """Set once it is RELEASED or GONE."""
@@ -179,3 +181,11 @@ class History:
     """Oldest first."""
     orders: tuple[Order, ...] = ()
     """Those not yet done, maintenance that still lasts, and the last pause or resume."""
+
+    def updated(self, changed: "History") -> "History":
+        """With the changed records in place of their older selves, as the store would have it."""
+        return History(
+            tuple({one.id: one for one in self.attempts + changed.attempts}.values()),
+            tuple({one.id: one for one in self.exclusions + changed.exclusions}.values()),
+            tuple({one.id: one for one in self.orders + changed.orders}.values()),
+        )

@@ -12,6 +12,8 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from collector.errors import InputError
 from collector.section import Duration
+from recovery.policy import Policy
+from collector.signals import TelemetrySettings
 from detectors.joblogs.settings import LogRule
 from steadyrun.alerts.settings import AlertSettings
 
@@ -51,6 +53,19 @@ class Settings(BaseSettings):
     """The time between cycles."""
     enforce: bool = False
     """Change the cluster. Without it the operator only records and alerts."""
+    retention: Annotated[Duration, Field(ge=86400)] = 400 * 86400
+    """How long the store keeps what has ended. Log tails and manifests go after 30 days."""
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """Where the operator serves /healthz, /readyz and /metrics. Default: nowhere."""
+    address: str = "0.0.0.0"
+    """The address that `port` is opened on."""
+    log_format: Literal["text", "json"] = "text"
+    """How the operator writes its log."""
+
+    policy: Policy = Policy()
+    """What the operator may do, and how patient it is."""
+    telemetry: TelemetrySettings = TelemetrySettings()
+    """How metrics become signals."""
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     """Where alerts go."""
     log_rules: tuple[LogRule, ...] = ()

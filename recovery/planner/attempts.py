@@ -1,0 +1,167 @@
+"""Keeps attempts true to the cluster: which have begun, made progress, failed or vanished."""
+
+from typing import Any
+
+from detectors.causes import Cause
+from recovery.history import ATTEMPTS_REMEMBERED, OPEN_STAGES, Attempt, Outcome, Stage, Trigger
+from recovery.planner import failures, progress
+from recovery.planner.draft import Draft, new_id
+from recovery.snapshot import Job, JobState, Way
+
+# Shorter than the planner's memory, or a failed job that lingers would be found again as new.
+RETRIED_WITHIN = ATTEMPTS_REMEMBERED / 2
+
+_ALIVE = (JobState.QUEUED, JobState.RUNNING, JobState.RESTARTING)
+_CLOSING = {
+    JobState.SUCCEEDED: (Outcome.SUCCEEDED, "it succeeded"),
+    JobState.CANCELLED: (Outcome.CANCELLED, "a person deleted or cancelled it"),
+    JobState.SUSPENDED: (Outcome.CANCELLED, "a person suspended it"),
+}
+
+
+def follow_jobs(draft: Draft) -> None:
+    for attempt in draft.attempts_at(*OPEN_STAGES):
+        if attempt.job not in draft.snapshot.jobs:
+            _follow_absent(draft, attempt)
+    for job in draft.snapshot.jobs.values():
+        last = draft.latest.get(job.ref)
+        if _is_new_attempt(draft, job, last):
+            last = begin(draft, job, last)
+        if last and last.run == job.run and last.stage in OPEN_STAGES:
+            _follow(draft, last, job)
+    for attempt in draft.attempts_at(Stage.WAITING):
+        if not attempt.ordered and draft.now - attempt.stage_since > RETRIED_WITHIN:
+            draft.change(attempt, stage=Stage.GAVE_UP, decision="it failed too long ago")
+
+
+def begin(draft: Draft, job: Job, last: Attempt | None) -> Attempt:
+    """Open the attempt that the job is on now, and close the one before."""
+    trigger = _trigger(job, last)
+    submitted_at = job.submitted_at or draft.now
+    if last:
+        last = _supersede(draft, last, trigger)
+        submitted_at = max(submitted_at, last.submitted_at, last.ended_at or 0)
+        if trigger is not Trigger.AUTOMATIC and submitted_at > job.submitted_at:
+            submitted_at = max(submitted_at, min(draft.now, job.started_at or draft.now))
+    chained = last if trigger is not Trigger.FIRST else None
+    return draft.add(
+        Attempt(
+            chain=chained.chain if chained else new_id(job.ref.name, job.ref, job.run, draft.now),
+            number=chained.number + 1 if chained else 1,
+            job=job.ref,
+            run=job.run,
+            trigger=trigger,
+            submitted_at=submitted_at,
+            stage_since=draft.now,
+            managed=job.managed,
+            checkpoint=job.checkpoint,
+            avoid=chained.avoid if chained and trigger is not Trigger.MANUAL else (),
+        )
+    )
+
+
+def close(draft: Draft, attempt: Attempt, stage: Stage, decision: str, **changes: Any) -> Attempt:
+    changes.setdefault("ended_at", attempt.ended_at or draft.now)
+    if stage is Stage.RETRIED or attempt.outcome is Outcome.SUCCEEDED:
+        changes["manifest"] = {}
+    return draft.change(attempt, stage=stage, decision=decision, **changes)
+
+
+def _is_new_attempt(draft: Draft, job: Job, last: Attempt | None) -> bool:
+    if last and last.run == job.run:
+        if last.stage in (Stage.WAITING, Stage.GAVE_UP):
+            return not last.ordered and progress.has_recovered(draft, last, job)
+        return last.stage is Stage.CLOSED and job.state in _ALIVE
+    if job.state in (*_ALIVE, JobState.HELD) or (last and last.stage in OPEN_STAGES):
+        return True
+    is_fresh = draft.now - (job.ended_at or 0) < RETRIED_WITHIN
+    return job.state is JobState.FAILED and job.managed and is_fresh
+
+
+def _trigger(job: Job, last: Attempt | None) -> Trigger:
+    if last is None:
+        return Trigger.FIRST
+    if last.stage is Stage.STARTING:
+        return Trigger.MANUAL if last.ordered else Trigger.AUTOMATIC
+    if job.self_restarted or (job.run == last.run and last.stage is not Stage.CLOSED):
+        return Trigger.SCHEDULER
+    return Trigger.MANUAL if last.outcome in (Outcome.FAILED, Outcome.MOVED) else Trigger.FIRST
+
+
+def _supersede(draft: Draft, last: Attempt, trigger: Trigger) -> Attempt:
+    if last.stage is Stage.STARTING:
+        return close(draft, last, Stage.RETRIED, last.decision)
+    if trigger is Trigger.FIRST and last.stage in OPEN_STAGES:
+        return close(draft, last, Stage.CLOSED, "a person replaced it", outcome=Outcome.CANCELLED)
+    if trigger is Trigger.FIRST or last.stage is Stage.GAVE_UP:
+        return last
+    if last.stage is Stage.LIVE:
+        last = failures.record_unseen_failure(draft, last)
+    who = "its scheduler" if trigger is Trigger.SCHEDULER else "a person"
+    return close(draft, last, Stage.RETRIED, f"{who} ran it again")
+
+
+def _follow(draft: Draft, attempt: Attempt, job: Job) -> None:
+    if job.state is not JobState.HELD:
+        manifest = (job.manifest or attempt.manifest) if job.managed else {}
+        attempt = draft.change(
+            attempt,
+            managed=job.managed,
+            manifest=manifest,
+            expires_at=job.expires_at,
+            options=job.options,
+        )
+    if attempt.stage is Stage.LIVE:
+        attempt = progress.follow(draft, attempt, job)
+    if job.state in _CLOSING:
+        outcome, decision = _CLOSING[job.state]
+        if outcome is not Outcome.SUCCEEDED:
+            outcome = attempt.outcome or outcome
+        ended_at = attempt.ended_at or job.ended_at or draft.now
+        attempt = draft.change(attempt, outcome=outcome)
+        close(draft, attempt, Stage.CLOSED, decision, ended_at=ended_at)
+    elif job.state is JobState.HELD and attempt.stage in (Stage.LIVE, Stage.WAITING):
+        _adopt_held(draft, attempt, job)
+    elif attempt.stage in (Stage.LIVE, Stage.WAITING):
+        _follow_failure(draft, attempt, job)
+
+
+def _follow_failure(draft: Draft, attempt: Attempt, job: Job) -> None:
+    has_failed = job.state is JobState.FAILED
+    if has_failed or (job.managed and progress.is_restarting_in_vain(draft, attempt, job)):
+        attempt = failures.record_failure(draft, attempt, job)
+    if attempt.stage is Stage.WAITING and not job.managed:
+        close(draft, attempt, Stage.CLOSED, "it has not opted in")
+
+
+def _adopt_held(draft: Draft, attempt: Attempt, job: Job) -> None:
+    """Only we hold jobs, so the record of this one was lost. It must not stay held."""
+    draft.change(
+        attempt,
+        stage=Stage.STOPPING,
+        outcome=attempt.outcome or Outcome.MOVED,
+        cause=attempt.cause or Cause.UNKNOWN,
+        reason=attempt.reason or "found held by an unfinished recovery",
+        way=job.way or Way.IN_PLACE,
+        manifest=job.manifest,
+    )
+
+
+def _follow_absent(draft: Draft, attempt: Attempt) -> None:
+    ours = attempt.way is Way.RECREATE and (attempt.ordered or attempt.stage is not Stage.WAITING)
+    expired = attempt.expires_at is not None and draft.now >= attempt.expires_at
+    if ours:
+        return
+    if expired and attempt.manifest and attempt.stage is not Stage.LIVE:
+        draft.change(attempt, way=Way.RECREATE)
+    elif attempt.stage is Stage.LIVE and not (attempt.managed and _was_stricken(draft, attempt)):
+        close(draft, attempt, Stage.CLOSED, "it was deleted", outcome=Outcome.CANCELLED)
+    else:
+        # A person, or its time to live while we were not looking: only its owner can tell.
+        if attempt.stage is Stage.LIVE:
+            attempt = failures.record_unseen_failure(draft, attempt)
+        close(draft, attempt, Stage.GAVE_UP, "it was deleted before it could be retried")
+
+
+def _was_stricken(draft: Draft, attempt: Attempt) -> bool:
+    return failures.fatal_fault(draft, attempt.nodes) is not None

@@ -1,0 +1,150 @@
+"""Which nodes to take out, within the caps."""
+
+import math
+from collections.abc import Iterator
+
+from detectors.findings import Urgency
+from recovery.actions import Exclude, Release
+from recovery.history import OURSELVES, Exclusion, NodeStage
+from recovery.plan import Notice, Topic
+from recovery.planner.draft import Draft, Fault, new_id
+from recovery.planner.faults import faults_in_incidents
+from recovery.planner.hardware import is_same_machine, past_exclusions
+from recovery.planner.words import command, listed
+
+_ALWAYS_ALLOWED_PER_HOUR = 3
+
+
+def exclude_faulty_nodes(draft: Draft) -> None:
+    faults = {fault.node: fault for fault in _returned_unrepaired(draft)}
+    faults |= faults_in_incidents(draft)
+    due = []
+    for fault in faults.values():
+        if fault.node in draft.excluded:
+            _escalate(draft, draft.excluded[fault.node], fault)
+        elif fault.node in draft.snapshot.nodes:
+            due.append(fault)
+    due.sort(key=lambda fault: (fault.urgency is not Urgency.NOW, fault.known_at, fault.node))
+    allowed, cap = _allowance(draft)
+    for fault in due[:allowed]:
+        exclude(draft, fault, OURSELVES)
+    if held_back := due[allowed:]:
+        draft.notices.append(_cap_notice(held_back, cap))
+
+
+def exclude(draft: Draft, fault: Fault, by: str) -> None:
+    node = draft.snapshot.nodes[fault.node]
+    past = past_exclusions(draft, node)
+    draft.add_exclusion(
+        Exclusion(
+            id=new_id(node.name, fault.incident or draft.now, past[-1].id if past else ""),
+            node=node.name,
+            excluded_at=draft.now,
+            stage_since=draft.now,
+            reason=fault.reason,
+            remedy=fault.remedy,
+            kind=fault.kind,
+            urgency=fault.urgency,
+            incident=fault.incident,
+            by=by,
+            hardware=node.hardware,
+            boot_id=node.boot_id,
+            joined_at=node.joined_at,
+            relapses=_relapses(draft, past),
+        )
+    )
+
+
+def set_marks(draft: Draft) -> None:
+    """Repeated until a snapshot shows the result. A pause lets only people's orders through."""
+    for one in draft.excluded.values():
+        if one.stage is NodeStage.MARKING and not (draft.paused and one.by == OURSELVES):
+            draft.actions.append(Exclude(one.node, one.id, one.remedy, one.reason, one.incident))
+        if one.stage is NodeStage.RELEASING and not (draft.paused and one.released_by == OURSELVES):
+            draft.actions.append(Release(one.node, one.waits_for, one.incident, one.id))
+
+
+def _returned_unrepaired(draft: Draft) -> Iterator[Fault]:
+    for gone in list(draft.exclusions.values()):
+        if gone.stage is not NodeStage.GONE:
+            continue
+        for node in draft.snapshot.nodes.values():
+            is_back = node.joined_at > gone.joined_at or node.name == gone.node
+            if not is_back or node.name in draft.excluded or not is_same_machine(gone, node):
+                continue
+            if past_exclusions(draft, node)[-1] == gone:
+                yield Fault(
+                    node=node.name,
+                    reason=gone.reason,
+                    urgency=gone.urgency,
+                    remedy=gone.remedy,
+                    kind=gone.kind,
+                    incident=gone.incident,
+                    onset=gone.excluded_at,
+                    known_at=gone.excluded_at,
+                )
+
+
+def _escalate(draft: Draft, exclusion: Exclusion, fault: Fault) -> None:
+    """A worse or a new fault on an excluded node starts its way back anew."""
+    if exclusion.stage is NodeStage.RELEASING and exclusion.released_by != OURSELVES:
+        return
+    worse = fault.urgency is Urgency.NOW and exclusion.urgency is not Urgency.NOW
+    if worse or (fault.incident, fault.remedy) != (exclusion.incident, exclusion.remedy):
+        draft.change_exclusion(
+            exclusion,
+            NodeStage.MARKING,
+            reason=fault.reason,
+            remedy=fault.remedy,
+            kind=fault.kind,
+            urgency=Urgency.NOW if worse else exclusion.urgency,
+            incident=fault.incident,
+            boot_id=draft.snapshot.nodes[fault.node].boot_id,
+            probation_until=None,
+            released_by="",
+        )
+
+
+def _allowance(draft: Draft) -> tuple[int, str]:
+    """How many more nodes may be excluded now, and the cap that says so."""
+    fleet = len(draft.snapshot.nodes)
+    total = max(1, math.floor(fleet * draft.policy.max_excluded_share + 1e-9))
+    hourly = math.floor(fleet * draft.policy.max_excluded_share_per_hour + 1e-9)
+    hourly = max(_ALWAYS_ALLOWED_PER_HOUR, hourly)
+    in_last_hour = sum(
+        one.by == OURSELVES and one.excluded_at > draft.now - 3600
+        for one in draft.exclusions.values()
+    )
+    left, cap = min(
+        (total - len(draft.excluded), f"{total} of {fleet} nodes at once"),
+        (hourly - in_last_hour, f"{hourly} nodes an hour"),
+        key=lambda allowance: allowance[0],
+    )
+    return max(0, left), cap
+
+
+def _relapses(draft: Draft, past: list[Exclusion]) -> int:
+    faulty = [one for one in past if one.kind]
+    if not faulty:
+        return 0
+    last = faulty[-1]
+    if last.stage is NodeStage.GONE:
+        return last.relapses
+    soon = draft.now - (last.released_at or draft.now) <= draft.policy.relapse_window
+    return last.relapses + 1 if soon else 0
+
+
+def _cap_notice(held_back: list[Fault], cap: str) -> Notice:
+    first = held_back[0]
+    return Notice(
+        # By the hour, so that a storm pages once while the hourly cap lets its nodes through.
+        key=f"cap/{min(fault.known_at for fault in held_back) // 3600:.0f}",
+        topic=Topic.EXCLUSION_CAP,
+        summary=f"The cap of {cap} is reached, so these faulty nodes stay in service: "
+        f"{listed([fault.node for fault in held_back])}. The first: {first.reason}",
+        next_step="Look for a cause that they share. If the faults are their own, exclude them "
+        "by hand or raise the cap.",
+        command=command("exclude", first.node, "--now"),
+        page=True,
+        incident=first.incident,
+    )

@@ -1,0 +1,159 @@
+"""Why an attempt failed: from its nodes' faults, its logs, and what the scheduler saw."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from detectors.causes import Cause, Diagnosis, Retry
+from detectors.findings import Incident, Kind, Scope, Urgency
+from recovery.history import Attempt, Outcome, Stage
+from recovery.planner.draft import Draft, Fault
+from recovery.planner.progress import ranks_of
+from recovery.snapshot import Ending, Job, JobState, Rank
+
+NODE_FAULT = "node-fault"
+HUNG = "hung"
+TIME_LIMIT = "time-limit"
+_HUNG_MOUNT = "hung-mount"
+_NO_RETRY_ASKED = "exit-93"
+
+_DO_NOT_RETRY = 93
+_ENDINGS = {
+    Ending.DEADLINE: Diagnosis(Cause.USER, Retry.NO, "deadline", "it reached its own deadline"),
+    Ending.TIME_LIMIT: Diagnosis(Cause.PREEMPTED, Retry.YES, TIME_LIMIT, "its time ran out"),
+    Ending.PREEMPTED: Diagnosis(Cause.PREEMPTED, Retry.YES, "evicted", "it was preempted"),
+    Ending.NODE_LOST: Diagnosis(Cause.HARDWARE, Retry.YES, "node-lost", "it lost a node"),
+    Ending.OUT_OF_MEMORY: Diagnosis(
+        Cause.OOM, Retry.ONCE_AFTER_PROGRESS, "oom-killed", "a rank ran out of host memory"
+    ),
+}
+# What a slow node or a hung mount can cause, and all that a log then shows of it.
+_SYMPTOMS = (Cause.HARDWARE, Cause.NETWORK, Cause.HANG, Cause.UNKNOWN)
+
+
+def record_failure(draft: Draft, attempt: Attempt, job: Job) -> Attempt:
+    """Called in each cycle until the retry is decided, since evidence can come late."""
+    ranks = ranks_of(attempt, job)
+    ended = sorted((rank for rank in ranks if rank.ending), key=lambda one: one.ended_at or 0)
+    diagnosis = _diagnose(draft, job, ended)
+    if attempt.rule == HUNG:
+        diagnosis = _recorded(attempt)
+    if attempt.stage is Stage.LIVE:
+        ended_at = job.ended_at if job.state is JobState.FAILED else None
+        failed_at = _last_burst(ended)[0].ended_at if ended else None
+        attempt = fail(draft, attempt, failed_at or ended_at or draft.now)
+        attempt = draft.change(
+            attempt, ended_at=ended_at, first_to_fail=_first_to_fail(diagnosis, ranks, ended)
+        )
+    return explain(draft, attempt, diagnosis)
+
+
+def record_unseen_failure(draft: Draft, attempt: Attempt) -> Attempt:
+    """The job has started anew, or vanished, between two cycles."""
+    unknown = Diagnosis(Cause.UNKNOWN, Retry.YES, "unseen", "it ended between two cycles")
+    return explain(draft, fail(draft, attempt, draft.now), unknown)
+
+
+def fail(draft: Draft, attempt: Attempt, failed_at: float) -> Attempt:
+    started_at = attempt.started_at or failed_at
+    failed_at = min(draft.now, max(failed_at, started_at, attempt.checkpoint_at or 0))
+    return draft.change(
+        attempt,
+        stage=Stage.WAITING,
+        outcome=Outcome.FAILED,
+        failed_at=failed_at,
+        detected_at=draft.now,
+        progressed=attempt.progressed or failed_at - started_at >= draft.policy.long_run,
+    )
+
+
+def explain(draft: Draft, attempt: Attempt, diagnosis: Diagnosis) -> Attempt:
+    """Evidence from telemetry outranks the log, which mostly shows its consequences."""
+    attempt = draft.change(attempt, lines=diagnosis.lines or attempt.lines)
+    if diagnosis.rule != _NO_RETRY_ASKED:
+        if evidence := _evidence(draft, attempt, diagnosis.cause):
+            diagnosis, incident = evidence
+            attempt = draft.change(attempt, incident=incident)
+        elif attempt.rule in (NODE_FAULT, _HUNG_MOUNT):
+            return attempt  # The evidence has passed, but it was the cause.
+    return draft.change(
+        attempt,
+        cause=diagnosis.cause,
+        retry=diagnosis.retry,
+        rule=diagnosis.rule,
+        reason=diagnosis.summary,
+    )
+
+
+def reconsider(draft: Draft, attempt: Attempt) -> Attempt:
+    """For a job that is no longer there to look at."""
+    return explain(draft, attempt, _recorded(attempt))
+
+
+def fatal_fault(draft: Draft, nodes: Iterable[str]) -> Fault | None:
+    faults = (draft.faults[node] for node in nodes if node in draft.faults)
+    fatal = (fault for fault in faults if fault.urgency is Urgency.NOW)
+    return min(fatal, key=lambda fault: fault.onset, default=None)
+
+
+def storage_incident(draft: Draft, attempt: Attempt, *kinds: Kind) -> Incident | None:
+    for incident in draft.incidents:
+        touched = incident.scope is Scope.FLEET or incident.subject in attempt.nodes
+        if touched and incident.kind in kinds:
+            return incident
+    return None
+
+
+def _evidence(draft: Draft, attempt: Attempt, logged: Cause) -> tuple[Diagnosis, str] | None:
+    """What an incident says of the failure, and that incident's id."""
+    fault = fatal_fault(draft, attempt.nodes)
+    if logged in _SYMPTOMS:
+        fault = fault or next((draft.faults[n] for n in attempt.nodes if n in draft.faults), None)
+    if fault and fault.kind:
+        summary = f"{fault.node}: {fault.reason}"
+        return Diagnosis(Cause.HARDWARE, Retry.YES, NODE_FAULT, summary), fault.incident
+    outage = storage_incident(draft, attempt, Kind.NFS_HUNG)
+    if outage and logged in _SYMPTOMS and attempt.rule != NODE_FAULT:
+        return Diagnosis(Cause.STORAGE, Retry.YES, _HUNG_MOUNT, outage.summary), outage.id
+    return None
+
+
+def _recorded(attempt: Attempt) -> Diagnosis:
+    cause = attempt.cause or Cause.UNKNOWN
+    return Diagnosis(cause, attempt.retry, attempt.rule, attempt.reason, lines=attempt.lines)
+
+
+def _diagnose(draft: Draft, job: Job, ended: list[Rank]) -> Diagnosis:
+    logged = draft.snapshot.diagnoses.get(job.ref)
+    lines = logged.lines if logged else ()
+    if any(rank.exit_code == _DO_NOT_RETRY for rank in ended):
+        summary = f"it exited with {_DO_NOT_RETRY}, which asks for no retry"
+        return Diagnosis(Cause.USER, Retry.NO, _NO_RETRY_ASKED, summary, lines=lines)
+    # A rank that is killed from outside logs nothing, and its peers log only that it is gone.
+    endings = {job.ending, *(rank.ending for rank in _last_burst(ended))}
+    for ending, diagnosis in _ENDINGS.items():
+        if ending in endings:
+            return replace(diagnosis, lines=lines)
+    if logged and logged.cause not in (Cause.NONE, Cause.UNKNOWN):
+        return logged
+    summary = "it failed, and nothing says why"
+    if first := next((rank for rank in _last_burst(ended) if rank.exit_code), None):
+        summary = f"{first.name} exited with {first.exit_code}, and nothing says why"
+    return Diagnosis(Cause.UNKNOWN, Retry.YES, "unknown", summary, lines=lines)
+
+
+def _last_burst(ended: list[Rank]) -> list[Rank]:
+    """Without the ranks that failed long before, and that the job had replaced by itself."""
+    longest_timeout = 1800 + 60  # Peers of a dead rank can wait half an hour for it.
+    last = (ended[-1].ended_at or 0) if ended else 0
+    return [rank for rank in ended if (rank.ended_at or last) >= last - longest_timeout]
+
+
+def _first_to_fail(diagnosis: Diagnosis, ranks: list[Rank], ended: list[Rank]) -> str:
+    """The node, or nothing where the order cannot be told."""
+    host = diagnosis.host.partition(".")[0]
+    for rank in ranks:
+        if host and host in (rank.name, rank.name.rpartition("-")[0], rank.node.partition(".")[0]):
+            return rank.node
+    burst = _last_burst(ended)
+    first = {rank.node for rank in burst if rank.ended_at == burst[0].ended_at}
+    return first.pop() if len(first) == 1 else ""

@@ -1,0 +1,56 @@
+"""One round of planning: first record what has happened, then decide what to do about it."""
+
+from collections.abc import Iterable
+
+from detectors.findings import Incident
+from recovery.history import History
+from recovery.plan import Plan
+from recovery.planner import (
+    attempts,
+    exclusions,
+    faults,
+    hardware,
+    moves,
+    orders,
+    restarts,
+    retries,
+    returns,
+    room,
+    waits,
+)
+from recovery.planner.draft import Draft
+from recovery.policy import Policy
+from recovery.snapshot import Snapshot
+
+
+def plan(
+    incidents: Iterable[Incident], snapshot: Snapshot, history: History, policy: Policy, now: float
+) -> Plan:
+    draft = Draft(incidents, snapshot, history, policy, now)
+
+    orders.settle_standing_orders(draft)
+    hardware.follow_marks(draft)
+    draft.faults = faults.current_faults(draft)
+    attempts.follow_jobs(draft)
+    observed = draft.take_changes()
+
+    orders.carry_out(draft)
+    if not draft.paused:
+        exclusions.exclude_faulty_nodes(draft)
+        returns.advance_excluded_nodes(draft)
+    exclusions.set_marks(draft)
+    draft.faults = faults.current_faults(draft)
+    moves.end_stricken_attempts(draft)
+    retries.decide_retries(draft)
+    restarts.advance_restarts(draft)
+
+    spares = room.count_spares(draft)
+    waits.speak_up(draft, spares)
+    return Plan(
+        actions=tuple(draft.actions),
+        notices=tuple(draft.notices),
+        observed=observed,
+        intent=draft.take_changes(),
+        paused=draft.paused,
+        spares=spares,
+    )

@@ -1,0 +1,85 @@
+"""From one attempt to the next: stop every rank, and only then start again."""
+
+from recovery.actions import ForceStop, Start, Stop
+from recovery.history import Attempt, NodeStage, Stage
+from recovery.planner.draft import Draft
+from recovery.planner.progress import LIVE_RANKS
+from recovery.planner.retries import way_for
+from recovery.snapshot import Job, JobState, Rank, RankState, Way
+
+
+def advance_restarts(draft: Draft) -> None:
+    for attempt in draft.attempts_at(Stage.STOPPING, Stage.STARTING):
+        if draft.paused and not attempt.ordered:
+            continue
+        job = draft.snapshot.jobs.get(attempt.job)
+        if job is None or _is_stopped(attempt, job):
+            _start(draft, attempt)
+        else:
+            _stop(draft, attempt, job)
+
+
+def _is_stopped(attempt: Attempt, job: Job) -> bool:
+    """Two attempts at once would both write the same checkpoint."""
+    is_empty = not any(rank.state in LIVE_RANKS for rank in job.ranks)
+    return attempt.way is Way.IN_PLACE and job.state is JobState.HELD and is_empty
+
+
+def _stop(draft: Draft, attempt: Attempt, job: Job) -> None:
+    way = attempt.way
+    if job.state is not JobState.HELD:
+        # It may have failed, or lost its opt-in, since the way was chosen.
+        way = way_for(job, attempt.avoid) if job.managed else None
+    if way is None or (way is Way.RECREATE and not attempt.manifest):
+        obstacle = job.caveat if job.managed else "it has opted out"
+        draft.change(attempt, stage=Stage.GAVE_UP, decision=f"it has no safe restart: {obstacle}")
+        return
+    attempt = draft.change(attempt, stage=Stage.STOPPING, way=way)
+    draft.actions.append(Stop(job.ref, attempt.run, way, attempt.reason, attempt.incident))
+    stuck = {
+        rank.name: why
+        for rank in job.ranks
+        if rank.state is RankState.STOPPING and (why := _why_it_cannot_write(draft, attempt, rank))
+    }
+    if stuck:
+        reason = "; ".join(sorted(set(stuck.values())))
+        draft.actions.append(
+            ForceStop(job.ref, attempt.run, tuple(stuck), reason, attempt.incident)
+        )
+
+
+def _why_it_cannot_write(draft: Draft, attempt: Attempt, rank: Rank) -> str:
+    """Force removes only a rank's record, so its process has to be known to be dead."""
+    node = draft.snapshot.nodes.get(rank.node)
+    booted_as = attempt.boot_ids.get(rank.node)
+    if node is None and booted_as is not None:
+        return f"{rank.node} was deleted"
+    if node and node.powered_off:
+        return f"{rank.node} is out of service"
+    if node and booted_as and node.boot_id and node.boot_id != booted_as:
+        return f"{rank.node} has rebooted"
+    timeout = draft.policy.force_stop_after
+    if timeout is not None and draft.now - attempt.stage_since >= timeout:
+        return "policy.force_stop_after has passed"
+    return ""
+
+
+def _start(draft: Draft, attempt: Attempt) -> None:
+    attempt = draft.change(attempt, ended_at=attempt.ended_at or draft.now)
+    excluded = [draft.excluded[node] for node in attempt.nodes if node in draft.excluded]
+    if any(one.stage is NodeStage.MARKING for one in excluded) and not draft.paused:
+        return
+    attempt = draft.change(attempt, stage=Stage.STARTING)
+    draft.actions.append(
+        Start(
+            job=attempt.job,
+            run=attempt.run,
+            way=attempt.way or Way.IN_PLACE,
+            attempt=attempt.number + 1,
+            reason=f"{attempt.reason} ({attempt.decision})",
+            excluded=tuple(one.node for one in excluded),
+            avoid=attempt.avoid,
+            manifest=attempt.manifest,
+            incident=attempt.incident,
+        )
+    )

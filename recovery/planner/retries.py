@@ -1,0 +1,103 @@
+"""For each attempt that has ended: wait, retry or give up."""
+
+from detectors.causes import Cause
+from detectors.findings import Kind
+from recovery.history import Attempt, Budget, Outcome, Stage
+from recovery.planner import budgets, failures
+from recovery.planner.draft import Draft
+from recovery.planner.room import nodes_lacking
+from recovery.planner.words import counted
+from recovery.policy import Mode
+from recovery.snapshot import Job, JobState, Way
+
+_STEERABLE = (Cause.NETWORK, Cause.HANG, Cause.HARDWARE)
+# Schedulers round times down to the second, and a sample may be stamped before it is taken.
+_CLOCK_SLACK = 2
+
+
+def decide_retries(draft: Draft) -> None:
+    for attempt in draft.attempts_at(Stage.WAITING):
+        job = draft.snapshot.jobs.get(attempt.job)
+        if attempt.ordered:
+            _retry(draft, attempt, job, attempt.decision or "on a person's order", None)
+        elif draft.paused:
+            draft.change(attempt, decision="waits for `steadyrun resume`")
+        elif job and job.state is JobState.RESTARTING:
+            draft.change(attempt, decision="waits for its own restart")
+        elif attempt.outcome is Outcome.MOVED:
+            _retry(draft, attempt, job, "moved at its checkpoint", None)
+        else:
+            _decide(draft, failures.reconsider(draft, attempt), job)
+
+
+def _decide(draft: Draft, attempt: Attempt, job: Job | None) -> None:
+    has_evidence = attempt.rule in (failures.NODE_FAULT, failures.HUNG)
+    if not has_evidence and _awaits_telemetry(draft, attempt):
+        draft.change(attempt, decision="waits for telemetry newer than the failure")
+        return
+    if not has_evidence and draft.policy.failed_jobs is not Mode.ENFORCE:
+        stage = Stage.CLOSED if draft.policy.failed_jobs is Mode.OFF else Stage.GAVE_UP
+        draft.change(attempt, stage=stage, decision="policy.failed_jobs allows no retry")
+        return
+    lacking = nodes_lacking(draft, job) if job else 0
+    if lacking and attempt.started_at is None and attempt.number > 1:
+        # It never had all of its ranks. That is not its failure, and would only happen again.
+        draft.change(attempt, decision=f"waits for {counted(lacking, 'more node')}")
+        return
+    suspect = _keeps_failing_first(draft, attempt, job)
+    sizes, _ = budgets.read_options(attempt.options, draft.policy)
+    verdict = budgets.judge(
+        attempt, draft.earlier(attempt), sizes, draft.policy, steered=bool(suspect)
+    )
+    outage = failures.storage_incident(draft, attempt, Kind.NFS_HUNG, Kind.NFS_SLOW)
+    if not verdict.retry:
+        draft.change(attempt, stage=Stage.GAVE_UP, decision=verdict.why)
+    elif attempt.cause is Cause.STORAGE and outage:
+        draft.change(attempt, decision=f"waits for storage to be healthy: {outage.summary}")
+    elif draft.now < (attempt.detected_at or 0) + verdict.backoff:
+        draft.change(attempt, decision=f"backs off for {verdict.backoff:.0f} s ({verdict.why})")
+    elif suspect:
+        attempt = draft.change(attempt, avoid=(*attempt.avoid, suspect))
+        why = f"{verdict.why}, away from {suspect}, which keeps failing first"
+        _retry(draft, attempt, job, why, verdict.budget)
+    else:
+        _retry(draft, attempt, job, verdict.why, verdict.budget)
+
+
+def _retry(draft: Draft, attempt: Attempt, job: Job | None, why: str, spent: Budget | None) -> None:
+    avoid = attempt.avoid
+    if job:
+        # At a cap a faulty node carries no mark, and the job would land on it again.
+        unmarked = [n for n in attempt.nodes if n in draft.faults and n not in draft.excluded]
+        avoid = (*avoid, *(node for node in unmarked if node not in avoid))
+        avoid = avoid if job.steered_way else ()
+    way = way_for(job, avoid) if job else Way.RECREATE
+    if way is None or (way is Way.RECREATE and not attempt.manifest):
+        obstacle = (job and job.caveat) or "there is no copy of it to put back"
+        draft.change(attempt, stage=Stage.GAVE_UP, decision=f"it has no safe restart: {obstacle}")
+        return
+    if job and job.caveat:
+        why = f"{why}; {job.caveat}"
+    draft.change(attempt, stage=Stage.STOPPING, decision=why, spent=spent, way=way, avoid=avoid)
+
+
+def way_for(job: Job, avoid: tuple[str, ...]) -> Way | None:
+    return job.steered_way if avoid else job.way
+
+
+def _awaits_telemetry(draft: Draft, attempt: Attempt) -> bool:
+    """A job often dies before its Xid is scraped."""
+    failed_at = attempt.failed_at or draft.now
+    has_arrived = (draft.snapshot.telemetry_at or 0) > failed_at + _CLOCK_SLACK
+    return not has_arrived and draft.now < failed_at + draft.policy.evidence_wait
+
+
+def _keeps_failing_first(draft: Draft, attempt: Attempt, job: Job | None) -> str:
+    """A node to steer this job away from, if it fits without. Logs never exclude a node."""
+    node = attempt.first_to_fail
+    if not (job and job.steered_way and node) or node in attempt.avoid:
+        return ""
+    if attempt.cause not in _STEERABLE or attempt.rule == failures.NODE_FAULT:
+        return ""
+    before = any(one.first_to_fail == node for one in draft.earlier(attempt)[-2:])
+    return node if before and not nodes_lacking(draft, job, (*attempt.avoid, node)) else ""

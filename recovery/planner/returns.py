@@ -1,0 +1,124 @@
+"""An excluded node's way back: repair, remedy, check, probation, release."""
+
+from collector.clock import say_duration
+from collector.events import Remedy
+from detectors.findings import Scope
+from recovery.actions import RunTask
+from recovery.history import OURSELVES, Exclusion, NodeStage
+from recovery.planner.draft import Draft
+from recovery.planner.hardware import has_new_gpu, is_same_machine
+from recovery.snapshot import Node, Task, TaskState
+
+_STAGE_OF = {Task.REPAIR: NodeStage.REPAIR, Task.CHECK: NodeStage.CHECK}
+_LONGEST_PROBATION = 30 * 86400
+
+Wait = tuple[NodeStage, str]
+
+
+def advance_excluded_nodes(draft: Draft) -> None:
+    under_suspicion = {one.subject for one in draft.incidents if one.scope is Scope.NODE}
+    for exclusion in list(draft.excluded.values()):
+        if exclusion.stage in (NodeStage.MARKING, NodeStage.RELEASING):
+            continue
+        node = draft.snapshot.nodes[exclusion.node]
+        wait = (
+            _wait_for_its_owner(exclusion)
+            or _wait_until_idle(draft, node)
+            or _run(draft, exclusion, node, Task.REPAIR)
+            or _wait_for_remedy(exclusion, node)
+            or _run(draft, exclusion, node, Task.CHECK)
+            or _hold_repeat_offender(draft, exclusion, node)
+            or _wait_until_clean(draft, node, node.name in under_suspicion)
+        )
+        if wait:
+            draft.change_exclusion(exclusion, wait[0], waits_for=wait[1], probation_until=None)
+        else:
+            _serve_probation(draft, exclusion, node)
+
+
+def _wait_for_its_owner(exclusion: Exclusion) -> Wait | None:
+    if exclusion.by != OURSELVES or exclusion.kind is None:
+        return NodeStage.NEEDS_PERSON, "a person to release it, since one excluded it"
+    return None
+
+
+def _wait_until_idle(draft: Draft, node: Node) -> Wait | None:
+    if draft.has_planned_work(node.name):
+        return NodeStage.EXCLUDED, "the planned work on it to end"
+    # The site's own tasks may hold the GPUs.
+    if node.gpus_in_use and TaskState.RUNNING not in node.tasks.values():
+        return NodeStage.EXCLUDED, "its GPU jobs to leave"
+    return None
+
+
+def _run(draft: Draft, exclusion: Exclusion, node: Node, task: Task) -> Wait | None:
+    state = node.tasks.get(task, TaskState.PASSED)
+    if state is TaskState.PASSED:
+        return None
+    if state is TaskState.FAILED:
+        return NodeStage.NEEDS_PERSON, f"a person, since its {task} job failed"
+    if state is TaskState.DUE:
+        reason = f"{task} after: {exclusion.reason}"
+        draft.actions.append(
+            RunTask(node.name, node.mark, task, exclusion.remedy, reason, exclusion.incident)
+        )
+    return _STAGE_OF[task], f"its {task} job"
+
+
+def _wait_for_remedy(exclusion: Exclusion, node: Node) -> Wait | None:
+    if _is_new(exclusion, node):
+        return None
+    boots_are_known = bool(exclusion.boot_id and node.boot_id)
+    rebooted = boots_are_known and node.boot_id != exclusion.boot_id
+    repaired = node.tasks.get(Task.REPAIR) is TaskState.PASSED
+    match exclusion.remedy:
+        case Remedy.RETURN_PART:
+            return NodeStage.NEEDS_PERSON, "the part to be replaced"
+        case Remedy.REBOOT if not (rebooted or (repaired and not boots_are_known)):
+            return NodeStage.EXCLUDED, "a reboot"
+        case Remedy.RESET_GPU if not (rebooted or repaired):
+            return NodeStage.EXCLUDED, "a reboot, or a GPU reset and `steadyrun release`"
+    return None
+
+
+def _hold_repeat_offender(draft: Draft, exclusion: Exclusion, node: Node) -> Wait | None:
+    if exclusion.relapses > draft.policy.max_relapses and not _is_new(exclusion, node):
+        times = exclusion.relapses + 1
+        return NodeStage.NEEDS_PERSON, f"a person, since it has failed {times} times in a row"
+    return None
+
+
+def _wait_until_clean(draft: Draft, node: Node, under_suspicion: bool) -> Wait | None:
+    if not node.ready:
+        return NodeStage.EXCLUDED, "it to be ready"
+    if under_suspicion:
+        return NodeStage.EXCLUDED, "its incident to end"
+    if node.name not in draft.snapshot.reporting and not _is_on_probation(draft, node):
+        return NodeStage.EXCLUDED, "its GPUs to report"
+    return None
+
+
+def _is_on_probation(draft: Draft, node: Node) -> bool:
+    """A missed scrape does not start probation anew; lasting silence opens an incident."""
+    return draft.excluded[node.name].stage is NodeStage.PROBATION
+
+
+def _is_new(exclusion: Exclusion, node: Node) -> bool:
+    return has_new_gpu(exclusion, node) or not is_same_machine(exclusion, node)
+
+
+def _serve_probation(draft: Draft, exclusion: Exclusion, node: Node) -> None:
+    relapses = 0 if _is_new(exclusion, node) else exclusion.relapses
+    length = draft.policy.probation * draft.policy.probation_growth**relapses
+    length = min(length, _LONGEST_PROBATION)
+    until = exclusion.probation_until or draft.now + length
+    if draft.now >= until and node.name in draft.snapshot.reporting:
+        reason = f"clean for {say_duration(length)}"
+        draft.change_exclusion(
+            exclusion, NodeStage.RELEASING, released_by=OURSELVES, waits_for=reason
+        )
+    else:
+        waits_for = "its GPUs to report" if draft.now >= until else "its probation to end"
+        draft.change_exclusion(
+            exclusion, NodeStage.PROBATION, probation_until=until, waits_for=waits_for
+        )

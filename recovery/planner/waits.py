@@ -1,0 +1,188 @@
+"""Nothing waits in silence: a notice for each chain that gave up and each step that is overdue."""
+
+from collector.clock import say_duration
+from detectors.causes import Cause, Retry
+from recovery.actions import Tell
+from recovery.history import (
+    ATTEMPTS_REMEMBERED,
+    OURSELVES,
+    Attempt,
+    Exclusion,
+    NodeStage,
+    Stage,
+    Trigger,
+)
+from recovery.plan import Notice, Topic
+from recovery.planner.budgets import read_options
+from recovery.planner.draft import Draft
+from recovery.planner.progress import LIVE_RANKS
+from recovery.planner.room import nodes_lacking
+from recovery.planner.words import command, counted, listed
+from recovery.snapshot import Job, JobState
+
+
+def speak_up(draft: Draft, spares: int) -> None:
+    for attempt in draft.latest.values():
+        job = draft.snapshot.jobs.get(attempt.job)
+        if attempt.stage is Stage.GAVE_UP:
+            _gave_up(draft, attempt, job)
+        elif attempt.stage is Stage.LIVE and job and job.managed:
+            _check_options(draft, attempt, job)
+            if attempt.trigger is Trigger.AUTOMATIC:
+                _watch_retry(draft, attempt, job)
+        elif attempt.stage in (Stage.WAITING, Stage.STOPPING, Stage.STARTING):
+            _watch_recovery(draft, attempt, job)
+    for exclusion in draft.excluded.values():
+        _watch_node(draft, exclusion)
+    if not spares and not any(notice.topic is Topic.NO_SPARE for notice in draft.notices):
+        _no_spare_left(draft)
+
+
+def _notice(
+    draft: Draft,
+    attempt: Attempt,
+    topic: Topic,
+    summary: str,
+    step: str,
+    run: str,
+    *,
+    page: bool = True,
+) -> None:
+    recovering_from = attempt if attempt.outcome else draft.earlier(attempt)[-1]
+    draft.notices.append(
+        Notice(
+            key=f"{topic}/{attempt.id}/{attempt.stage}",
+            topic=topic,
+            summary=summary,
+            next_step=step,
+            page=page,
+            command=run,
+            job=attempt.job,
+            incident=recovering_from.incident,
+            lines=attempt.lines if topic is Topic.GAVE_UP else (),
+        )
+    )
+
+
+def _gave_up(draft: Draft, attempt: Attempt, job: Job | None) -> None:
+    is_settled = job is not None and job.state in (JobState.SUCCEEDED, JobState.CANCELLED)
+    if is_settled or draft.now - attempt.stage_since >= ATTEMPTS_REMEMBERED:
+        return
+    summary = (
+        f"{attempt.job} is not retried, since {attempt.decision}. "
+        f"Cause: {attempt.cause or Cause.UNKNOWN}: {attempt.reason}"
+    )
+    for_owner = attempt.cause in (Cause.USER, Cause.OOM, Cause.UNKNOWN, Cause.PREEMPTED)
+    page = not (for_owner or attempt.retry is Retry.NO or job is None)
+    unsafe = job is not None and job.way is None
+    topic = Topic.CANNOT_RESTART if unsafe and page else Topic.GAVE_UP
+    run = job.inspect_command if job and unsafe else command("retry", attempt.job)
+    _notice(draft, attempt, topic, summary, "Remove the cause, then run it again.", run, page=page)
+    if job and job.managed and not draft.paused:
+        message = "\n".join([summary, *attempt.lines])
+        draft.actions.append(Tell(job.ref, attempt.id, "GaveUp", message, attempt.incident))
+
+
+def _check_options(draft: Draft, attempt: Attempt, job: Job) -> None:
+    _, problems = read_options(job.options, draft.policy)
+    if problems and not draft.paused:
+        message = " ".join(problems)
+        draft.actions.append(Tell(job.ref, f"{attempt.chain}/{message}", "WrongOption", message))
+
+
+def _watch_recovery(draft: Draft, attempt: Attempt, job: Job | None) -> None:
+    waited = draft.now - attempt.stage_since
+    inspect = job.inspect_command if job else command("status")
+    left = [rank for rank in job.ranks if rank.state in LIVE_RANKS] if job else []
+    if job and attempt.stage is Stage.WAITING and attempt.started_at is None:
+        _lacks_nodes(draft, attempt, job)
+    if attempt.stage is Stage.STOPPING and job and left and waited > draft.policy.stop_deadline:
+        nodes = listed(sorted({rank.node for rank in left if rank.node}))
+        summary = (
+            f"{attempt.job} cannot restart: {counted(len(left), 'rank')} on {nodes} did not stop "
+            f"in {say_duration(waited)}."
+        )
+        step = "Make sure that they no longer run (reboot or power off the node), then force them."
+        _notice(draft, attempt, Topic.STUCK_RANKS, summary, step, job.force_command)
+    elif attempt.stage is Stage.WAITING and waited > draft.policy.progress_deadline:
+        summary = f"{attempt.job} failed {say_duration(waited)} ago, and {attempt.decision}."
+        step = "Remove the obstacle, or retry it now."
+        _notice(
+            draft, attempt, Topic.RECOVERY_OVERDUE, summary, step, command("retry", attempt.job)
+        )
+    elif attempt.stage is not Stage.WAITING and waited > draft.policy.stop_deadline:
+        summary = f"{attempt.job} has been {attempt.stage} for {say_duration(waited)}."
+        step = "End the pause." if draft.paused else "See what holds it, and the operator's log."
+        run = command("resume") if draft.paused else inspect
+        _notice(draft, attempt, Topic.RECOVERY_OVERDUE, summary, step, run)
+
+
+def _watch_retry(draft: Draft, attempt: Attempt, job: Job) -> None:
+    """A recovery ends when the job makes progress again."""
+    summary = ""
+    if attempt.started_at is None:
+        waited = draft.now - attempt.stage_since
+        if not _lacks_nodes(draft, attempt, job) and waited > draft.policy.start_deadline:
+            summary = f"The retry of {job.ref} has not started after {say_duration(waited)}."
+    elif attempt.working_at is None:
+        # Only a job whose progress we have seen before can be said to lack it.
+        usual = [
+            one.working_at - one.started_at
+            for one in draft.earlier(attempt)
+            if one.working_at and one.started_at
+        ]
+        waited = draft.now - attempt.started_at
+        if usual and waited > max(draft.policy.progress_deadline, 2 * usual[-1]):
+            summary = f"The retry of {job.ref} has made no progress in {say_duration(waited)}."
+    if summary:
+        step = "Look at its ranks and their logs."
+        _notice(draft, attempt, Topic.RECOVERY_OVERDUE, summary, step, job.inspect_command)
+
+
+def _lacks_nodes(draft: Draft, attempt: Attempt, job: Job) -> bool:
+    lacking = nodes_lacking(draft, job, attempt.avoid)
+    if lacking:
+        summary = f"{job.ref} cannot run again: it lacks {counted(lacking, 'node')}."
+        step = "Add, free or repair that many. The job then starts by itself."
+        _notice(draft, attempt, Topic.NO_SPARE, summary, step, command("status"))
+    return bool(lacking)
+
+
+def _watch_node(draft: Draft, exclusion: Exclusion) -> None:
+    since = max(exclusion.stage_since, exclusion.probation_until or 0)
+    overdue = draft.now - since > draft.policy.repair_deadline
+    if exclusion.by != OURSELVES or draft.has_planned_work(exclusion.node):
+        return
+    if exclusion.stage is NodeStage.NEEDS_PERSON or (overdue and exclusion.waits_for):
+        draft.notices.append(
+            Notice(
+                key=f"{Topic.NODE_NEEDS_PERSON}/{exclusion.id}/{exclusion.stage}",
+                topic=Topic.NODE_NEEDS_PERSON,
+                summary=f"{exclusion.node} waits for {exclusion.waits_for}. It was excluded for: "
+                f"{exclusion.reason}",
+                next_step="Repair it, then release it.",
+                page=False,
+                command=command("release", exclusion.node),
+                node=exclusion.node,
+                incident=exclusion.incident,
+            )
+        )
+
+
+def _no_spare_left(draft: Draft) -> None:
+    ours = [one for one in draft.excluded.values() if one.by == OURSELVES]
+    # A storm that reaches a cap has paged already.
+    if not ours or any(notice.topic is Topic.EXCLUSION_CAP for notice in draft.notices):
+        return
+    last = max(ours, key=lambda one: one.excluded_at)
+    draft.notices.append(
+        Notice(
+            key=f"{Topic.NO_SPARE}/{last.id}",
+            topic=Topic.NO_SPARE,
+            summary=f"No spare node is left, with {counted(len(draft.excluded), 'node')} "
+            "excluded. After the next fault a job will have nowhere to go.",
+            next_step="Repair and release an excluded node, or add one.",
+            page=True,
+            command=command("status"),
+        )
+    )
