@@ -1,0 +1,142 @@
+"""What the jobs make each node do, sample by sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from collector.telemetry import NO_JOB, Values
+from detectors.checkpoints.checkpoint import Bottleneck, CheckpointKind
+from steadyrun.simulation.faults import Fault
+from steadyrun.simulation.jobs import FLOWS, STRAGGLER_SLOWNESS, Run, Transfer
+from steadyrun.simulation.script import Script
+
+Times = NDArray[np.float64]
+_DCGM_REFRESH = 30.0
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Checkpoint traffic in one direction since the sample before. Times are sums over bytes."""
+
+    bytes: Values
+    round_trip: Values
+    queue_time: Values
+    backlog: Values
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Arrays of [time, node, 1]. Shares are of the time, from 0 to 1."""
+
+    jobs: NDArray[np.int32]
+    job_names: tuple[str, ...]
+    allocated: Values
+    training: Values
+    evaluating: Values
+    waiting: Values
+    """Ranks spin in a collective that never ends."""
+    intensity: Values
+    pace: Values
+    """What a slow node leaves of its job's speed."""
+    rank_zero: Values
+    reads: Traffic
+    writes: Traffic
+
+
+def activity(script: Script, times: Times) -> Activity:
+    def blank() -> Values:
+        return np.zeros((len(times), len(script.nodes), 1), np.float32)
+
+    since, until = times[0] - script.step, times[-1]
+    runs = [run for run in script.runs if run.start <= until and run.end > since]
+    slowing = [f for f in script.faults if 0 < f.truth.pace < 1 and f.end > since]
+    doing = Activity(
+        np.full((len(times), len(script.nodes)), NO_JOB, np.int32),
+        tuple(sorted({run.workload.name for run in runs})),
+        *(blank(), blank(), blank(), blank(), blank(), blank() + 1, blank()),
+        reads=Traffic(blank(), blank(), blank(), blank()),
+        writes=Traffic(blank(), blank(), blank(), blank()),
+    )
+    for run in runs:
+        nodes = np.array([script.index[node] for node in run.nodes])
+        _compute(doing, run, nodes, times, min(script.step, _DCGM_REFRESH), slowing)
+        for transfer in run.transfers:
+            if transfer.start < until and transfer.end > since:
+                _move(doing, run, transfer, nodes, times, script.step)
+    return doing
+
+
+def rows_within(times: Times, start: float, end: float) -> slice:
+    return slice(*times.searchsorted((start, end)))
+
+
+def _share(times: Times, window: float, start: float, end: float) -> Times:
+    """How much of the `window` before each time lies between `start` and `end`."""
+    overlap: Times = np.minimum(times, end) - np.maximum(times - window, start)
+    return overlap.clip(0) / window
+
+
+def _compute(
+    doing: Activity,
+    run: Run,
+    nodes: NDArray[np.intp],
+    times: Times,
+    window: float,
+    slowing: list[Fault],
+) -> None:
+    rows = rows_within(times, run.start, run.end)
+    times = times[rows]
+    if not len(times):
+        return
+
+    def share(spans: list[tuple[float, float]]) -> Times:
+        near = [span for span in spans if span[0] < times[-1] and span[1] > times[0] - window]
+        parts = (_share(times, window, start, min(end, run.stuck_at)) for start, end in near)
+        return sum(parts, np.zeros(len(times)))[:, None, None]
+
+    loaded = run.transfers[0].end if run.transfers else run.end
+    saving = share([(save.start, save.pause_end) for save in run.transfers[1:]])
+    evaluating = share(run.evaluations)
+    doing.training[rows, nodes] = np.maximum(share([(loaded, run.end)]) - saving - evaluating, 0)
+    doing.evaluating[rows, nodes] = evaluating
+    doing.waiting[rows, nodes] = _share(times, window, run.stuck_at, run.end)[:, None, None]
+    doing.jobs[rows, nodes] = doing.job_names.index(run.workload.name)
+    doing.allocated[rows, nodes] = 1
+    doing.rank_zero[rows, nodes[0]] = 1
+
+    stage = np.arange(len(nodes)) * run.workload.stages // len(nodes)
+    doing.intensity[rows, nodes, 0] = run.workload.intensity * (1 - 0.09 * (stage % 4))
+    pace = np.ones(len(times))
+    for fault in slowing:
+        if fault.node in run.nodes:
+            slowed = rows_within(times, fault.start + fault.truth.builds_for, fault.end)
+            pace[slowed] = np.minimum(pace[slowed], fault.truth.pace)
+    doing.pace[rows, nodes] = pace[:, None, None]
+
+
+def _move(
+    doing: Activity,
+    run: Run,
+    transfer: Transfer,
+    nodes: NDArray[np.intp],
+    times: Times,
+    step: float,
+) -> None:
+    rows = rows_within(times, transfer.start, transfer.end + step)
+    flow = FLOWS[transfer.bottleneck]
+    slowness = np.ones(transfer.writers)
+    if transfer.bottleneck is Bottleneck.STRAGGLER:
+        slowness[-1] = STRAGGLER_SLOWNESS
+    seconds = transfer.node_seconds * slowness
+    ends = np.minimum(transfer.start + seconds, run.works_until)
+    at = times[rows, None]
+    busy = np.maximum(np.minimum(at, ends) - np.maximum(at - step, transfer.start), 0)
+    moved = transfer.node_bytes * busy / seconds
+
+    traffic = doing.writes if transfer.kind is CheckpointKind.SAVE else doing.reads
+    cells = (rows, nodes[: transfer.writers], 0)
+    traffic.bytes[cells] += moved
+    traffic.round_trip[cells] += moved * flow.round_trip * slowness
+    traffic.queue_time[cells] += moved * flow.round_trip * flow.queued / flow.in_flight
+    traffic.backlog[cells] += moved * flow.queued

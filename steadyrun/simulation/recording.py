@@ -1,0 +1,174 @@
+"""A script's samples as Telemetry: what the collectors would read, without the detour."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from collector.catalog import signals
+from collector.telemetry import Gpu, Series, Telemetry, Values
+from steadyrun.simulation.activity import Times, activity, rows_within
+from steadyrun.simulation.faults import FaultKind, NuisanceKind
+from steadyrun.simulation.healthy import DEVICES, Samples, healthy
+from steadyrun.simulation.noise import Noise
+from steadyrun.simulation.script import GPUS, Script, pci_address
+from steadyrun.simulation.symptoms import show_faults, show_nuisances
+
+_HOST_FAMILIES = ("fabric", "network", "nfs", "host")
+
+
+@dataclass(frozen=True)
+class _Gap:
+    nodes: list[int]
+    start: float
+    end: float
+    gpus_only: bool = False
+    reboots: bool = False
+    """Otherwise the counters run on, and the next sample holds all that they gained."""
+
+
+def chunks(
+    script: Script, seconds: float = 1800, since: float | None = None, until: float | None = None
+) -> Iterator[Telemetry]:
+    since = script.start if since is None else since
+    until = script.end if until is None else until
+    while since < until:
+        cut = min(since + seconds, until)
+        if math.floor(cut / script.step) > math.floor(since / script.step):
+            chunk = telemetry(script, since, cut)
+            if len(chunk.times):
+                yield chunk
+        since = cut
+
+
+def telemetry(script: Script, since: float, until: float) -> Telemetry:
+    """The rows with `since < time <= until`. They are the same however time is cut."""
+    first = math.floor(_lead_in(script, since) / script.step)
+    rows = np.arange(first, math.floor(until / script.step) + 1)
+    times = rows.astype(np.float64) * script.step
+    doing = activity(script, times)
+    samples = healthy(script, times, doing, Noise(script.seed, rows, len(script.nodes)))
+    show_nuisances(samples, script, times, doing)
+    show_faults(samples, script, times, doing)
+    series = _scraped(samples, script, times)
+    gpus = _gpus(script.nodes, script.seed)
+    whole = Telemetry(times, script.step, script.nodes, series, doing.jobs, doing.job_names, gpus)
+
+    kept = times > since
+    for outage in script.nuisances:
+        if outage.kind is NuisanceKind.MONITORING_OUTAGE and outage.end > since:
+            kept[rows_within(times, outage.start, outage.end)] = False
+    if kept[times > since].all():
+        return whole.between(since)
+    series = {name: each.changed(lambda values: values[kept]) for name, each in series.items()}
+    return Telemetry(
+        times[kept], script.step, script.nodes, series, doing.jobs[kept], doing.job_names, gpus
+    )
+
+
+def reboots(script: Script) -> list[tuple[str, float, float]]:
+    """Each node that was down, from when, and when it was up again."""
+    dark = (FaultKind.SILENT, FaultKind.REBOOT)
+    return [(f.node, f.start, f.end) for f in script.faults if f.kind in dark] + [
+        (each.nodes[0], each.start, each.end)
+        for each in script.nuisances
+        if each.kind is NuisanceKind.PLANNED_REBOOT
+    ]
+
+
+_MISSED_SCRAPES = (
+    NuisanceKind.SCRAPE_GAP,
+    NuisanceKind.EXPORTER_RESTART,
+    NuisanceKind.MONITORING_OUTAGE,
+)
+
+
+def _lead_in(script: Script, since: float) -> float:
+    """Far enough back to hold the sample before any gap that reaches `since`."""
+    while reaching := [
+        each.start
+        for each in script.nuisances
+        if each.start <= since < each.end + script.step and each.kind in _MISSED_SCRAPES
+    ]:
+        since = min(reaching) - script.step
+    return since
+
+
+def _gaps(script: Script, times: Times) -> list[_Gap]:
+    first, last = times[0], times[-1]
+    gaps = [
+        _Gap(
+            [script.index[node] for node in each.nodes],
+            each.start,
+            each.end,
+            gpus_only=each.kind is NuisanceKind.EXPORTER_RESTART,
+        )
+        for each in script.nuisances
+        if each.start <= last and each.end > first and each.kind in _MISSED_SCRAPES
+    ]
+    gaps += [
+        _Gap([script.index[node]], start, end, reboots=True)
+        for node, start, end in reboots(script)
+        if start <= last
+    ]
+    return sorted(gaps, key=lambda gap: gap.end)
+
+
+def _scraped(samples: Samples, script: Script, times: Times) -> dict[str, Series]:
+    """Take out what no scrape saw, and tell each counter's rise and rate from what is left."""
+    known = signals()
+    rises = {name: values for name, values in samples.items() if known[name].kind == "counter"}
+    for name, levels in samples.items():
+        if known[name].kind == "count":
+            rises[name] = np.diff(levels, axis=0, prepend=levels[:1]).clip(0)
+    gpu_waits = np.full((len(times), len(script.nodes), 1), script.step, np.float32)
+    waits = {"gpu": gpu_waits} | dict.fromkeys(_HOST_FAMILIES, gpu_waits.copy())
+
+    for gap in _gaps(script, times):
+        rows = rows_within(times, gap.start, gap.end)
+        if gap.reboots:
+            samples["uptime"][rows.stop :, gap.nodes] = times[rows.stop :, None, None] - gap.end
+        if rows.start == rows.stop:
+            continue
+        families = ("gpu",) if gap.gpus_only else ("gpu", *_HOST_FAMILIES)
+        lost = [name for name in samples if known[name].family in families]
+        if not gap.reboots:
+            counted = [rises[name] for name in lost if name in rises]
+            _carry([*counted, *(waits[family] for family in families[:2])], rows, gap.nodes)
+        for name in lost:
+            samples[name][rows, gap.nodes] = np.nan
+            rises.get(name, samples[name])[rows, gap.nodes] = np.nan
+        samples["up"][rows, gap.nodes, : 1 if gap.gpus_only else 2] = 0
+
+    def level_or_rate(name: str) -> Values:
+        if known[name].kind == "counter":
+            return samples[name] / waits[known[name].family]
+        return samples[name]
+
+    return {
+        name: Series(known[name], DEVICES[known[name].scope], level_or_rate(name), rises.get(name))
+        for name in samples
+    }
+
+
+def _carry(counters: list[Values], rows: slice, nodes: list[int]) -> None:
+    for counter in counters:
+        if rows.stop < len(counter):
+            counter[rows.stop, nodes] += np.nansum(counter[rows, nodes], axis=0)
+        counter[rows, nodes] = np.nan
+
+
+@lru_cache(maxsize=2)
+def _gpus(nodes: tuple[str, ...], seed: int) -> dict[tuple[str, str], Gpu]:
+    addresses = [pci_address(gpu) for gpu in range(GPUS)]
+    return {
+        (node, str(gpu)): Gpu(
+            f"GPU-{seed % 2**32:08x}-0000-4000-8000-{number * GPUS + gpu:012x}",
+            addresses[gpu],
+            "Simulated GPU",
+        )
+        for number, node in enumerate(nodes)
+        for gpu in range(GPUS)
+    }

@@ -1,0 +1,95 @@
+"""A cluster that no operator looks after: people restart its jobs by hand."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from random import Random
+
+from steadyrun.simulation.faults import REBOOT_SECONDS, Fault, FaultKind
+from steadyrun.simulation.jobs import Run, Saving, Workload
+from steadyrun.simulation.script import PORTS, Script, add_everyday_noise, node_names
+
+START = 1772409600.0  # 2026-03-02T00:00:00Z
+NCCL_TIMEOUT = 600.0
+_RESTART_BY_HAND = 600.0
+_SETTLING = 5400.0
+_LARGEST_JOB = 512
+
+
+def scenario(
+    nodes: int = 63,
+    hours: float = 12,
+    step: float = 30,
+    seed: int = 0,
+    faults: Sequence[FaultKind | Fault] = (),
+    workloads: Sequence[Workload] | None = None,
+    start: float = START,
+) -> Script:
+    """Jobs and everyday noise. A bare kind of fault strikes a busy node of its own, at random."""
+    chance = Random(seed)
+    script = Script(node_names(nodes), start, start + hours * 3600, step, seed)
+    add_everyday_noise(script, chance)
+    workloads = usual_workloads(nodes) if workloads is None else workloads
+    busy = sum(workload.size for workload in workloads)
+    script.faults = _planted(script, faults, script.nodes[:busy], chance)
+    free, spares = list(script.nodes[:busy]), list(script.nodes[busy:])
+    for workload in workloads:
+        _live(script, workload, tuple(free[: workload.size]), spares, chance)
+        del free[: workload.size]
+    return script
+
+
+def usual_workloads(nodes: int) -> list[Workload]:
+    """Jobs of falling size that leave one node in twenty spare."""
+    shapes = [
+        Workload("pretrain", 0, stages=4),
+        Workload("finetune", 0, 2, intensity=0.75, saving=Saving.ASYNCHRONOUS, save_every=2100),
+        Workload("ablation", 0, intensity=0.6, saving=Saving.RANK_ZERO, save_every=3300),
+    ]
+    workloads: list[Workload] = []
+    left = nodes - nodes // 20
+    while left:
+        size = left if left <= 8 else min(_LARGEST_JOB, math.ceil(0.7 * left))
+        shape = shapes[len(workloads) % len(shapes)]
+        workloads.append(replace(shape, name=f"ml/{shape.name}-{len(workloads) + 1}", size=size))
+        left -= size
+    return workloads
+
+
+def _planted(
+    script: Script, faults: Sequence[FaultKind | Fault], busy: Sequence[str], chance: Random
+) -> list[Fault]:
+    """Each kind gets a slot of time to itself, once the nodes have a past to be compared with."""
+    planted = [fault for fault in faults if isinstance(fault, Fault)]
+    kinds = [kind for kind in faults if isinstance(kind, FaultKind)]
+    first = script.start + min(_SETTLING, (script.end - script.start) / 2)
+    slot = (script.end - first) / (len(kinds) + 1)
+    for turn, node in enumerate(chance.sample(busy, len(kinds))):
+        at = round(first + slot * (turn + chance.uniform(0, 0.3)))
+        end = at + REBOOT_SECONDS if kinds[turn] is FaultKind.REBOOT else math.inf
+        planted.append(Fault(kinds[turn], node, at, end, chance.randrange(PORTS - 1)))
+    return sorted(planted, key=lambda fault: fault.start)
+
+
+def _live(
+    script: Script, workload: Workload, nodes: tuple[str, ...], spares: list[str], chance: Random
+) -> None:
+    """A fault hangs the job until NCCL gives up. It comes back on a spare, or else smaller."""
+    start = script.start + chance.uniform(0, 60)
+    fatal = [fault for fault in script.faults if fault.truth.pace == 0]
+    while nodes and start < script.end:
+        run = Run(workload, nodes, start, Random(chance.random()))
+        run.plan(script.end)
+        script.runs.append(run)
+        own = [fault for fault in fatal if fault.node in nodes and fault.end > start]
+        if not own:
+            return
+        run.stuck_at = max(start, own[0].start)
+        run.end = run.stuck_at + NCCL_TIMEOUT
+        start = run.end + _RESTART_BY_HAND
+        broken = {fault.node for fault in own if fault.start < start}
+        nodes = tuple(
+            spares.pop() if node in broken else node
+            for node in nodes
+            if node not in broken or spares
+        )
