@@ -1,0 +1,78 @@
+"""What a signal is, and the settings by which users add to the catalog."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from collector.section import Duration, Section
+
+Kind = Literal["gauge", "counter", "count", "moment"]
+
+
+@dataclass(frozen=True)
+class Signal:
+    """One quantity under our name and unit, whatever its exporter calls it."""
+
+    name: str
+    about: str = ""
+    unit: str = ""
+    """Of a counter's increase: its rate is in this unit per second."""
+    kind: Kind = "gauge"
+    family: str = "other"
+    scope: str = "node"
+    """What a device is: gpu, port, netdev, export or exporter; `node` has the one device ""."""
+    cure: str = ""
+    """What makes the exporter publish it."""
+    catalogued: bool = True
+
+    @property
+    def accumulates(self) -> bool:
+        return self.kind in ("counter", "count")
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"not a regular expression ({error})") from None
+    return text
+
+
+Pattern = Annotated[str, AfterValidator(_pattern)]
+LabelName = Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")]
+
+
+class CatalogRow(Section):
+    metric: Annotated[str, Field(pattern=r"^[a-zA-Z_:][a-zA-Z0-9_:]*$")]
+    """The exporter's name for it. The row replaces any that we have for this metric."""
+    signal: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
+    """One of the signals in docs/signals.md, or a new name, which the sweep then scores."""
+    scale: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1
+    """The factor from the metric's unit to the signal's."""
+    device: tuple[LabelName, ...] | None = None
+    """The labels that name the device. Default: those of the signal; none for a new one."""
+    counter: bool = False
+    """For a new signal: the metric only ever rises, so its rate is what counts."""
+
+
+class TelemetrySettings(Section):
+    catalog: tuple[CatalogRow, ...] = ()
+    """Rows to add to the signal catalog, or to override it."""
+    node_labels: tuple[LabelName, ...] = (
+        "node",
+        "Hostname",
+        "hostname",
+        "nodename",
+        "kubernetes_node",
+        "node_name",
+        "host",
+    )
+    """Labels that name a series' node; the first one present wins. `instance` comes last."""
+    node_aliases: dict[str, str] = Field(default_factory=dict)
+    """Other names and addresses of nodes, each with the scheduler's name for that node."""
+    ignore: Pattern | None = None
+    """A regular expression for the names of metrics that are not to be read."""
+    step: Annotated[Duration, Field(ge=1, le=600, multiple_of=1)] | None = None
+    """The time between rows. Default: 30 s, or less for a few nodes that are scraped faster."""
