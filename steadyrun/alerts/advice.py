@@ -3,20 +3,8 @@
 from dataclasses import dataclass
 from shlex import quote
 
-from collector.events import Remedy
 from detectors.findings import Incident, Kind, Scope
-
-_REMEDIES = {
-    Remedy.NONE: "check that the node is sound",
-    Remedy.INVESTIGATE: "find the cause with the runbook",
-    Remedy.RESTART_JOB: "restart the job",
-    Remedy.RESET_GPU: "reset the GPU",
-    Remedy.REBOOT: "reboot the node",
-    Remedy.CHECK_COOLING: "check the cooling",
-    Remedy.CHECK_CABLING: "check the cable and its transceivers",
-    Remedy.CHECK_STORAGE: "check the file server and the path to it",
-    Remedy.RETURN_PART: "have the part replaced",
-}
+from steadyrun.runbook import REMEDIES
 
 
 @dataclass(frozen=True)
@@ -26,7 +14,7 @@ class Step:
 
 
 def next_step(incident: Incident, *, excluded: bool, enforce: bool, scheduler: str) -> Step:
-    remedy, subject = _REMEDIES[incident.remedy], quote(incident.subject)
+    remedy, subject = REMEDIES[incident.remedy], quote(incident.subject)
     if incident.scope is Scope.NODE and excluded:
         return Step(
             f"Nothing urgent: the node takes no new jobs. When there is time, {remedy}. "
