@@ -138,6 +138,8 @@ class Job:
     ending: Ending | None = None
     expires_at: float | None = None
     """When the scheduler itself removes it, once it has ended."""
+    lingers: bool = False
+    """Its scheduler shows every end for a while. If it vanishes unseen, nobody deleted it."""
     way: Way | None = Way.IN_PLACE
     """The best way to run it again off our excluded nodes. None when there is no safe one."""
     steered_way: Way | None = Way.IN_PLACE

@@ -12,9 +12,10 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from collector.errors import InputError
 from collector.section import Duration
-from recovery.policy import Policy
 from collector.signals import TelemetrySettings
 from detectors.joblogs.settings import LogRule
+from recovery.policy import Policy
+from recovery.slurm.settings import SlurmSettings
 from steadyrun.alerts.settings import AlertSettings
 
 
@@ -53,8 +54,11 @@ class Settings(BaseSettings):
     """The time between cycles."""
     enforce: bool = False
     """Change the cluster. Without it the operator only records and alerts."""
+    checkpoint_query: str | None = None
+    """PromQL for a value that each job changes when it completes a checkpoint, labelled
+    `namespace` and `job_name`, or `hpc_job`."""
     retention: Annotated[Duration, Field(ge=86400)] = 400 * 86400
-    """How long the store keeps what has ended. Log tails and manifests go after 30 days."""
+    """How long the store keeps what has ended. Log tails go after 30 days at the latest."""
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     """Where the operator serves /healthz, /readyz and /metrics. Default: nowhere."""
     address: str = "0.0.0.0"
@@ -68,6 +72,8 @@ class Settings(BaseSettings):
     """How metrics become signals."""
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     """Where alerts go."""
+    slurm: SlurmSettings = SlurmSettings()
+    """Which jobs are opted in on Slurm, besides those with our comment."""
     log_rules: tuple[LogRule, ...] = ()
     """The site's own rules for reading job logs."""
 

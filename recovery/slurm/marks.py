@@ -1,0 +1,67 @@
+"""What we write into Slurm to know our own work again: a node's Reason, a job's AdminComment.
+
+A job's owner can change neither.
+"""
+
+import re
+from dataclasses import dataclass
+
+_REASON = re.compile(r"steadyrun\[([^\]\s]+)\]")
+_MARK = re.compile(r"(?:^| )steadyrun\[([^\]]*)\] ?(.*)$", re.S)
+_LONGEST_MESSAGE = 300
+
+
+def drain_reason(mark: str, remedy: str, reason: str) -> str:
+    return f"steadyrun[{mark}] {remedy}: {one_line(reason)}"
+
+
+def mark_in(reason: str) -> str:
+    found = _REASON.match(reason)
+    return found[1] if found else ""
+
+
+def one_line(text: str) -> str:
+    """Fit for Slurm's listings: `|` separates sacct's fields, and scontrol strips quotes."""
+    printable = "".join(c if c.isprintable() else " " for c in text)
+    return printable.replace("|", "/").replace('"', "'")[:_LONGEST_MESSAGE].strip()
+
+
+@dataclass(frozen=True)
+class JobMark:
+    """Our part of the AdminComment, which follows whatever the site keeps there."""
+
+    theirs: str = ""
+    restart: int | None = None
+    """The job's restart count after our last requeue."""
+    held_until: int = 0
+    added: tuple[str, ...] = ()
+    """The nodes that we, and not its owner, put on its exclusion list."""
+    output: str = ""
+    """Where its output ended before that requeue."""
+    message: str = ""
+
+    @classmethod
+    def read(cls, comment: str) -> "JobMark":
+        found = _MARK.search(comment)
+        if not found:
+            return cls(comment)
+        fields = dict(re.findall(r"([a-z-]+)=(\S+)", found[1]))
+        restart, until = fields.get("restart", ""), fields.get("held-until", "")
+        return cls(
+            comment[: found.start()],
+            int(restart) if restart.isdecimal() else None,
+            int(until) if until.isdecimal() else 0,
+            tuple(filter(None, fields.get("added", "").split(","))),
+            fields.get("output", ""),
+            found[2],
+        )
+
+    def __str__(self) -> str:
+        fields = {
+            "restart": self.restart,
+            "held-until": self.held_until,
+            "added": ",".join(self.added),
+            "output": self.output,
+        }
+        written = " ".join(f"{name}={value}" for name, value in fields.items() if value)
+        return f"{self.theirs} steadyrun[{written}] {one_line(self.message)}".strip()
