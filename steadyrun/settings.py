@@ -13,6 +13,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from collector.errors import InputError
 from collector.section import Duration
 from collector.signals import TelemetrySettings
+from detectors.checkpoints.settings import CheckpointSettings
 from detectors.joblogs.settings import LogRule
 from recovery.policy import Policy
 from recovery.slurm.settings import SlurmSettings
@@ -70,6 +71,8 @@ class Settings(BaseSettings):
     """What the operator may do, and how patient it is."""
     telemetry: TelemetrySettings = TelemetrySettings()
     """How metrics become signals."""
+    checkpoints: CheckpointSettings = Field(default_factory=CheckpointSettings)
+    """What counts as a checkpoint."""
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     """Where alerts go."""
     slurm: SlurmSettings = SlurmSettings()

@@ -5,6 +5,7 @@ A figure is None where the signals behind it were missing.
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class CheckpointKind(StrEnum):
@@ -21,9 +22,8 @@ class Bottleneck(StrEnum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True, slots=True)
-class NodeFigures:
-    """One node's part in a checkpoint."""
+class NodeFigures(NamedTuple):
+    """One node's part in a checkpoint. As a tuple it takes half the room in the store."""
 
     node: str
     bytes: float
@@ -62,7 +62,10 @@ class Profile:
     unseen: float = 0.0
     """How much of it fell into gaps in the samples."""
     shared_with: tuple[str, ...] = ()
-    """Other jobs whose checkpoints used the same export at the time."""
+    """Other jobs that moved much data on the same export at the time."""
+    shared_bytes: float = 0.0
+    partial: bool = False
+    """Its start or its end was not seen."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +86,8 @@ class Checkpoint:
     """How long the GPUs stood still."""
     bottleneck: Bottleneck
     link_share: float | None = None
+    asynchronous: bool = False
+    """Training went on during most of the save."""
     evidence: str = ""
     missing: tuple[str, ...] = ()
     """The signals without which the bottleneck is unknown."""
@@ -96,12 +101,6 @@ class Checkpoint:
     @property
     def throughput(self) -> float:
         return self.bytes / self.duration
-
-    @property
-    def asynchronous(self) -> bool:
-        """Training went on during most of the save."""
-        saved = self.kind is CheckpointKind.SAVE
-        return saved and self.paused is not None and self.paused < self.duration / 2
 
 
 @dataclass(frozen=True, slots=True)

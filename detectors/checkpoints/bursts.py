@@ -1,0 +1,152 @@
+"""Bursts: stretches in which some node of a job moves far more data than the job steadily does."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from collector.telemetry import NO_JOB, Telemetry, Values
+from detectors.checkpoints.checkpoint import CheckpointKind
+from detectors.checkpoints.settings import CheckpointSettings
+from detectors.checkpoints.window import LOOKBACK, SIGNALS, WORKING, Mask, Times, carried
+
+ABOVE_STEADY = 4
+LONGEST = 7200
+"""Traffic that goes on for longer is a copy or a stream, and is not held in memory."""
+# A job's steady traffic is the rate that it exceeds four fifths of the time, so that an
+# asynchronous save can fill most of the last hour before it passes for steady.
+_STEADY_SHARE = 0.2
+_STEADY_AFTER = 300
+
+
+class Stream(NamedTuple):
+    """One job's traffic to or from one export. The job is empty for nodes that name none."""
+
+    job: str
+    export: str
+    kind: CheckpointKind
+
+
+@dataclass(frozen=True)
+class Burst:
+    stream: Stream
+    first: float
+    last: float
+    """The times of its first and last busy rows."""
+    threshold: float
+    closed_at: float | None = None
+
+    @property
+    def overlong(self) -> bool:
+        return self.last - self.first > LONGEST
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """A stream as [time, node], over the nodes that were ever in its job."""
+
+    times: Times
+    columns: np.ndarray
+    """Its nodes' places in the telemetry."""
+    member: Mask
+    rate: Values
+    increase: Values
+    working: Values
+
+
+def traffic_of(stream: Stream, recent: Telemetry) -> Traffic:
+    index = {"": NO_JOB} | {name: number for number, name in enumerate(recent.job_names)}
+    member = recent.jobs == index.get(stream.job, len(index))
+    columns = np.flatnonzero(member.any(axis=0))
+    name = SIGNALS[stream.kind].traffic
+    export = recent.devices(name).index(stream.export)
+    return Traffic(
+        recent.times,
+        columns,
+        member[:, columns],
+        recent[name][:, columns, export],
+        recent.increase(name)[:, columns, export],
+        recent[WORKING.name][:, columns, 0],
+    )
+
+
+def stirring(new: Telemetry, least_rate: float) -> set[Stream]:
+    """The streams in which a burst may have begun. In most cycles there are none."""
+    streams = set()
+    names = (*new.job_names, "")
+    for kind, signals in SIGNALS.items():
+        busy = new[signals.traffic] > least_rate
+        if kind is CheckpointKind.LOAD:
+            busy = busy & (new[WORKING.name] != 1)
+        rows, nodes, exports = np.nonzero(busy)
+        devices = new.devices(signals.traffic)
+        for pair in np.unique(new.jobs[rows, nodes] * len(devices) + exports).tolist():
+            job, export = divmod(pair, len(devices))
+            streams.add(Stream(names[job], devices[export], kind))
+    return streams
+
+
+def follow(
+    stream: Stream, traffic: Traffic, after: float, burst: Burst | None, limits: CheckpointSettings
+) -> Iterator[Burst]:
+    """The bursts that closed in the rows later than `after`, then the one that is still open."""
+    new = traffic.times > after
+    times = traffic.times[new]
+    busy, may_begin, threshold = (rows[new] for rows in _busy(stream, traffic, new, limits))
+    row = 0
+    while row < len(times):
+        if burst is None:
+            if not may_begin[row:].any():
+                return
+            row += int(may_begin[row:].argmax())
+            burst = Burst(stream, float(times[row]), float(times[row]), float(threshold[row]))
+        last = np.maximum.accumulate(np.where(busy[row:], times[row:], burst.last))
+        over = times[row:] - last >= limits.settle
+        if not over.any():
+            yield replace(burst, last=float(last[-1]))
+            return
+        closing = int(over.argmax())
+        row += closing
+        yield replace(burst, last=float(last[closing]), closed_at=float(times[row]))
+        burst = None
+
+
+def _busy(
+    stream: Stream, traffic: Traffic, new: Mask, limits: CheckpointSettings
+) -> tuple[Mask, Mask, Times]:
+    """For each row: whether a burst goes on, whether one may begin, and the rate that it takes."""
+    rate = np.where(traffic.member, carried(traffic.rate, traffic.times), np.nan)
+    working = carried(traffic.working, traffic.times)
+    steady = _steady(_peak(np.where(working != 0, rate, np.nan)), traffic.times, new)
+    # The steady traffic stops with the GPUs, so less of a margin will do while they stand still.
+    margin = np.where(working == 0, ABOVE_STEADY / 2, ABOVE_STEADY)
+    limit = np.fmax(limits.least_rate, margin * steady[:, None])
+    busy = rate > limit
+    begins = busy & ~np.isnan(traffic.rate)
+    if stream.kind is CheckpointKind.LOAD:
+        # Reading while the GPUs compute is data loading. A load's last interval ends with them busy.
+        begins &= (working != 1) & (traffic.working != 1)
+        busy &= (working != 1) | (np.vstack([working[:1], working[:-1]]) != 1)
+    return (
+        busy.any(axis=1),
+        begins.any(axis=1),
+        np.where(begins, limit, np.inf).min(1, initial=np.inf),
+    )
+
+
+def _peak(rate: np.ndarray) -> Times:
+    """The busiest node: summed over many nodes, their logging would hide a save by rank 0."""
+    peak: Times = np.fmax.reduce(rate, axis=1, initial=np.nan)
+    return peak
+
+
+def _steady(peak: Times, times: Times, wanted: Mask) -> Times:
+    """For the wanted rows, from the hour before each; NaN until the job has trained a while."""
+    steady = np.full(len(times), np.nan)
+    age = times[wanted, None] - times
+    counted = (age > 0) & (age <= LOOKBACK) & ~np.isnan(peak)
+    ranked = np.sort(np.where(counted, peak, np.inf), axis=1)
+    low = ranked[np.arange(len(ranked)), (counted.sum(axis=1) * _STEADY_SHARE).astype(int)]
+    steady[wanted] = np.where((counted & (age >= _STEADY_AFTER)).any(axis=1), low, np.nan)
+    return steady

@@ -1,0 +1,135 @@
+"""Finds each save and load as the samples arrive.
+
+What it says at a time rests on nothing later, and is the same however the samples are cut up.
+"""
+
+import hashlib
+from datetime import UTC, datetime
+
+import numpy as np
+
+from collector.telemetry import Telemetry
+from detectors.checkpoints.bursts import Burst, Stream, follow, stirring, traffic_of
+from detectors.checkpoints.checkpoint import Checkpoint, CheckpointKind, JobActivity
+from detectors.checkpoints.profile import profile
+from detectors.checkpoints.progress import Progress
+from detectors.checkpoints.settings import CheckpointSettings
+from detectors.checkpoints.transfers import Transfer, transfers
+from detectors.checkpoints.usual import UsualRoundTrips
+from detectors.checkpoints.verdict import stragglers, verdict
+from detectors.checkpoints.window import Window
+
+_ROWS_AT_ONCE = 240
+
+
+class CheckpointFinder:
+    def __init__(self, settings: CheckpointSettings | None = None) -> None:
+        self._settings = settings or CheckpointSettings()
+        self._window = Window()
+        self._progress = Progress()
+        self._usual = UsualRoundTrips(self._settings.least_rate, self._settings.usual_round_trips)
+        self._open: dict[Stream, Burst] = {}
+        self._recent: Telemetry | None = None
+        self._seen_until = -np.inf
+
+    def advance(self, chunk: Telemetry) -> list[Checkpoint]:
+        """The checkpoints that are now over. Rows that it has had before are skipped."""
+        chunk = chunk.between(self._seen_until)
+        found = []
+        for row in range(0, len(chunk.times) if chunk.nodes else 0, _ROWS_AT_ONCE):
+            found += self._take(chunk.rows(slice(row, row + _ROWS_AT_ONCE)))
+        return found
+
+    def finish(self) -> list[Checkpoint]:
+        """At the end of a recording: those that had not settled yet."""
+        bursts, self._open = self._open.values(), {}
+        return [found for burst in bursts for found in self._checkpoints(burst)]
+
+    @property
+    def activity(self) -> dict[str, JobActivity]:
+        """For each job seen in the last day."""
+        writing = {
+            stream.job
+            for stream, burst in self._open.items()
+            if stream.kind is CheckpointKind.SAVE and not burst.overlong
+        }
+        return {
+            job: JobActivity(job in writing, known.checkpoint_at, known.progress_at)
+            for job, known in self._progress.jobs.items()
+        }
+
+    def _take(self, chunk: Telemetry) -> list[Checkpoint]:
+        working = self._progress.observe(chunk)
+        self._usual.observe(chunk, working)
+        gpus = (~np.isnan(chunk["gpu_utilization"])).sum(axis=2, dtype=np.float32)
+        recent = self._recent = self._window.extend(chunk, working, gpus)
+        closed = self._follow_streams(recent)
+        closed.sort(key=lambda burst: (burst.closed_at, burst.stream))
+        found = [checkpoint for burst in closed for checkpoint in self._checkpoints(burst)]
+        self._progress.confirm(recent)
+        now = self._seen_until = float(chunk.times[-1])
+        self._usual.forget(now)
+        held = (burst.first for burst in self._open.values() if not burst.overlong)
+        self._window.forget(min(held, default=now))
+        return found
+
+    def _follow_streams(self, recent: Telemetry) -> list[Burst]:
+        """Brings the open bursts up to date, and returns those that closed."""
+        closed = []
+        new = recent.between(self._seen_until)
+        for stream in sorted(stirring(new, self._settings.least_rate) | self._open.keys()):
+            traffic, was_open = traffic_of(stream, recent), self._open.pop(stream, None)
+            for burst in follow(stream, traffic, self._seen_until, was_open, self._settings):
+                if burst.closed_at is None:
+                    self._open[stream] = burst
+                else:
+                    closed.append(burst)
+        return closed
+
+    def _checkpoints(self, burst: Burst) -> list[Checkpoint]:
+        if burst.overlong or self._recent is None:
+            return []
+        found = []
+        for transfer in transfers(burst, self._recent, self._settings):
+            found.append(self._judged(transfer, burst.closed_at or self._seen_until))
+            if burst.stream.kind is CheckpointKind.SAVE and not transfer.cut_short:
+                self._progress.saved(burst.stream.job, transfer.end)
+        return found
+
+    def _judged(self, transfer: Transfer, now: float) -> Checkpoint:
+        job, export, kind = transfer.stream
+        counters = self._window.counters(transfer.times[0], transfer.end, transfer.movers)
+        seen = profile(transfer, counters, self._usual.at(now, export, kind))
+        busy = transfer.covers > 0
+        surely_busy = np.where(busy, transfer.times[:, None] - transfer.covers, 0).max(axis=0)
+        late = stragglers(seen.per_node, (surely_busy - transfer.start).tolist(), transfer.step)
+        paused, duration = transfer.paused, transfer.end - transfer.start
+        # A sample that lies wholly within the traffic, or within the pause, shows the true rate.
+        long_enough = bool(np.median(busy.sum(axis=0)) >= 3)
+        found = verdict(kind, seen, late, long_enough or (paused or 0) >= 2 * transfer.step)
+        trained_on = paused is not None and paused < (duration - seen.unseen) / 2
+        return Checkpoint(
+            id=_id_of(transfer),
+            job=job,
+            kind=kind,
+            start=transfer.start,
+            end=transfer.end,
+            bytes=round(transfer.moved.sum()),
+            export=export,
+            nodes=transfer.nodes,
+            gpus=transfer.gpus,
+            paused=paused,
+            bottleneck=found.bottleneck,
+            link_share=seen.link_share,
+            asynchronous=kind is CheckpointKind.SAVE and long_enough and trained_on,
+            evidence=found.evidence,
+            missing=found.missing,
+            profile=seen,
+        )
+
+
+def _id_of(transfer: Transfer) -> str:
+    job, export, kind = transfer.stream
+    whose = f"{job or transfer.movers[0]} {export}".encode(errors="replace")
+    first = datetime.fromtimestamp(transfer.times[0], UTC)
+    return f"{kind}-{first:%Y%m%d-%H%M%S}-{hashlib.sha256(whose).hexdigest()[:8]}"

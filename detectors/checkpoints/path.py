@@ -1,0 +1,103 @@
+"""A checkpoint's way from GPU memory to the server, stage by stage, and what samples cannot show."""
+
+from dataclasses import dataclass
+
+from collector.clock import say_duration
+from detectors.checkpoints.checkpoint import Bottleneck, Checkpoint, CheckpointKind, Profile
+from detectors.checkpoints.units import say_bytes, say_latency, say_rate, say_share
+
+_NOT_SEEN = "no signal"
+
+
+@dataclass(frozen=True)
+class PathStage:
+    name: str
+    figure: str
+    limiting: bool
+
+
+def stages(checkpoint: Checkpoint) -> list[PathStage]:
+    """In the order of a save. Empty without a profile."""
+    if not (seen := checkpoint.profile):
+        return []
+    limit = checkpoint.bottleneck
+    return [
+        PathStage("GPU pause", _pause(checkpoint, seen), limit is Bottleneck.STRAGGLER),
+        PathStage("Page cache and writeback", _cache(checkpoint, seen), limit is Bottleneck.CLIENT),
+        PathStage("RPC queue", _queue(seen), limit is Bottleneck.RPC_SLOTS),
+        PathStage("Round trip", _round_trip(seen), limit is Bottleneck.SERVER),
+        PathStage("Link", _link(seen), limit is Bottleneck.NETWORK),
+    ]
+
+
+def caveats(checkpoint: Checkpoint) -> list[str]:
+    if not (seen := checkpoint.profile):
+        return []
+    step = say_duration(seen.step)
+    said = [
+        f"Samples are {step} apart: start, end and pause are each uncertain by that much, and "
+        "shorter stalls and peaks are averaged away."
+    ]
+    if checkpoint.duration < 3 * seen.step:
+        said.append(
+            "It fits within two samples, so its duration is an upper bound, and its throughput and "
+            "share of the link are lower bounds. Bytes, queue time and round trip are not affected."
+        )
+    if checkpoint.paused == 0:
+        said.append(f"No sample caught the GPUs still; a pause under {step} can fall between two.")
+    if seen.unseen >= seen.step:
+        said.append(
+            f"{say_duration(seen.unseen)} of it fell into a gap in the samples. Its bytes are "
+            "counted, but it may have been shorter and faster."
+        )
+    if seen.partial:
+        said.append("The samples begin or end in the middle of it, so it was larger than shown.")
+    if not checkpoint.job:
+        said.append("The metrics name no job, so nodes that started together are taken for one.")
+    return said
+
+
+def _pause(checkpoint: Checkpoint, seen: Profile) -> str:
+    if checkpoint.paused is None:
+        return _NOT_SEEN
+    if not checkpoint.paused:
+        return f"under {say_duration(seen.step)}"
+    figure = f"{checkpoint.gpus} GPUs stood still for {say_duration(checkpoint.paused)}"
+    if checkpoint.bottleneck is Bottleneck.STRAGGLER:
+        return f"{figure}, waiting for {max(seen.per_node, key=lambda one: one.seconds).node}"
+    return figure
+
+
+def _cache(checkpoint: Checkpoint, seen: Profile) -> str:
+    facts = [f"{say_rate(seen.node_throughput)} a node"]
+    if seen.request_size:
+        facts[0] += f" in requests of {seen.request_size / 1024:,.0f} KiB"
+    if len(seen.per_node) < checkpoint.nodes:
+        facts[0] += f", on {len(seen.per_node)} of {checkpoint.nodes} nodes"
+    if checkpoint.kind is CheckpointKind.SAVE and seen.dirty_peak is not None:
+        facts.append(f"up to {say_bytes(seen.dirty_peak)} waited for writeback")
+    if checkpoint.asynchronous:
+        behind = checkpoint.duration - (checkpoint.paused or 0)
+        facts.append(f"written for {say_duration(behind)} while training went on")
+    return "; ".join(facts)
+
+
+def _queue(seen: Profile) -> str:
+    facts = [
+        "" if seen.queue_time is None else f"{say_latency(seen.queue_time)} a request",
+        "" if seen.backlog is None else f"backlog {seen.backlog:,.0f}",
+    ]
+    return "; ".join(filter(None, facts)) or _NOT_SEEN
+
+
+def _round_trip(seen: Profile) -> str:
+    if seen.round_trip is None:
+        return _NOT_SEEN
+    usual = f", usually {say_latency(seen.usual_round_trip)}" if seen.usual_round_trip else ""
+    return f"{say_latency(seen.round_trip)}{usual}; {seen.in_flight or 0:,.0f} in flight"
+
+
+def _link(seen: Profile) -> str:
+    if seen.link_share is None or seen.link_speed is None:
+        return _NOT_SEEN
+    return f"{say_share(seen.link_share)} of {seen.link_speed * 8e-9:.4g} Gb/s"

@@ -1,0 +1,109 @@
+"""The figures of one checkpoint, node by node and for the median node."""
+
+import numpy as np
+
+from collector.telemetry import Telemetry
+from detectors.checkpoints.checkpoint import NodeFigures, Profile
+from detectors.checkpoints.transfers import Transfer
+from detectors.checkpoints.window import SIGNALS, Mask, Times
+
+# NFS bytes cross the link with their headers, but the two counters are not read at one instant.
+_CARRIES_ALL = 0.8
+_CARRIES_SOME = 0.05
+
+
+def profile(transfer: Transfer, counters: Telemetry, usual_round_trip: float | None) -> Profile:
+    """`counters` has the transfer's rows and nodes."""
+    names = SIGNALS[transfer.stream.kind]
+    busy = transfer.covers > 0
+    full = _at_full_speed(transfer)
+    seconds = np.where(full, transfer.covers, 0).sum(axis=0)
+    throughput = np.where(full, transfer.moved, 0).sum(axis=0) / seconds
+
+    def rise(name: str) -> np.ndarray:
+        if transfer.stream.export not in (exports := counters.devices(name)):
+            return np.full(busy.shape, np.nan)
+        return counters.increase(name)[:, :, exports.index(transfer.stream.export)]
+
+    requests = rise(names.requests)
+    queue_time = _ratio(rise(names.queue_time), requests, busy)
+    round_trip = _ratio(rise(names.round_trip_time), requests, busy)
+    speed, share = _link(transfer, counters, full, throughput)
+    done = np.where(busy, transfer.times[:, None], 0).max(axis=0) - transfer.start
+    columns = (transfer.moved.sum(axis=0), done, throughput, queue_time, round_trip, share)
+    cached = counters["dirty_memory"] + np.nan_to_num(counters["writeback_memory"])
+    return Profile(
+        step=transfer.step,
+        node_throughput=_median(throughput) or 0.0,
+        per_node=tuple(map(NodeFigures, transfer.movers, *map(_rounded, columns))),
+        link_speed=_median(speed),
+        link_share=_median(share),
+        queue_time=_median(queue_time),
+        round_trip=_median(round_trip),
+        usual_round_trip=_median(np.array([usual_round_trip], float)),
+        # Little's law: the time that requests spend in a place, each second, is how many are there.
+        in_flight=_median(_ratio(rise(names.round_trip_time), transfer.covers, full)),
+        backlog=_median(_ratio(rise("nfs_backlog"), rise("nfs_sends"), busy)),
+        request_size=_median(_ratio(rise(names.traffic), requests, busy)),
+        dirty_peak=_median(np.fmax.reduce(cached[:, :, 0], axis=0)),
+        unseen=_median(np.where(busy, transfer.covers - transfer.step, 0).sum(axis=0)) or 0.0,
+        shared_with=transfer.shared_with,
+        shared_bytes=_median(np.array([transfer.shared_bytes])) or 0.0,
+        partial=transfer.partial,
+    )
+
+
+def _at_full_speed(transfer: Transfer) -> Mask:
+    """A node's first and last samples are part idle. With no others, the fuller one has to do."""
+    busy = transfer.covers > 0
+    number = busy.cumsum(axis=0)
+    inner = busy & (number > 1) & (number < number[-1])
+    rate = np.divide(transfer.moved, transfer.covers, np.zeros(busy.shape), where=busy)
+    return np.where(inner.any(axis=0), inner, busy & (rate == rate.max(axis=0)))
+
+
+def _link(transfer: Transfer, counters: Telemetry, full: Mask, nfs: Times) -> tuple[Times, Times]:
+    """Each node's storage link, known by the traffic on it: its speed and the share in use."""
+    names = SIGNALS[transfer.stream.kind]
+    speed, used = np.full((2, len(nfs)), np.nan)
+    # Ethernet comes last and wins. NFS over RDMA shows only on the ports, beside the collectives.
+    for traffic, speeds in ((names.port, "port_speed"), (names.network, "network_speed")):
+        rates = _ratio(counters.increase(traffic), transfer.covers[:, :, None], full[:, :, None])
+        rated = np.fmax.reduce(counters[speeds], axis=0)
+        rated = np.where(rated > 0, rated, np.nan)
+        chosen = _carriers(np.where(np.isnan(rated), np.nan, rates), nfs[:, None])
+        if traffic == names.network:
+            # With one link and no counter of its own, NFS's bytes are the least that it carried.
+            alone = np.isnan(rates).all(axis=1) & ((rated > 0).sum(axis=1) == 1) & np.isnan(speed)
+            chosen |= alone[:, None] & (rated > 0)
+        found = chosen.any(axis=1)
+        speed = np.where(found, np.where(chosen, rated, 0).sum(axis=1), speed)
+        used = np.where(found, np.fmax(nfs, np.where(chosen, rates, 0).sum(axis=1)), used)
+    return speed, np.minimum(used / speed, 1)
+
+
+def _carriers(rates: Times, nfs: Times) -> Mask:
+    """[node, device]: the quietest device that carried it all (a bond), else those that shared it."""
+    enough = np.where(rates >= _CARRIES_ALL * nfs, rates, np.inf)
+    quietest = np.arange(rates.shape[1]) == enough.argmin(axis=1, keepdims=True)
+    some = rates >= _CARRIES_SOME * nfs
+    shared = some & (np.where(some, rates, 0).sum(axis=1, keepdims=True) >= _CARRIES_ALL * nfs)
+    return np.where(np.isfinite(enough).any(axis=1, keepdims=True), quietest, shared)
+
+
+def _ratio(above: np.ndarray, below: np.ndarray, rows: Mask) -> Times:
+    """Of two sums over time, in the rows where both were seen."""
+    rows = rows & ~np.isnan(above) & ~np.isnan(below)
+    top, bottom = (np.where(rows, each, 0).sum(axis=0, dtype=np.float64) for each in (above, below))
+    ratio: Times = np.divide(top, bottom, np.full(top.shape, np.nan), where=bottom > 0)
+    return ratio
+
+
+def _median(values: np.ndarray) -> float | None:
+    seen = values[~np.isnan(values)]
+    return float(f"{np.median(seen):.4g}") if len(seen) else None
+
+
+def _rounded(values: Times) -> list[float | None]:
+    """Four digits are more than the counters can tell."""
+    return [float(f"{value:.4g}") if value == value else None for value in values.tolist()]

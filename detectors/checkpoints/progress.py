@@ -1,0 +1,88 @@
+"""Whether each job's GPUs compute, and when its last save was safe."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from collector.telemetry import NO_JOB, Telemetry, Values
+from detectors.checkpoints.window import WORKING
+
+_BUSY_PERCENT = 20
+_TENSOR_PERCENT = 2
+_RESUMES_WITHIN = 300
+_REMEMBERED = 86400
+
+
+@dataclass
+class JobMemory:
+    seen_at: float
+    tensors_since: float = np.inf
+    progress_at: float | None = None
+    checkpoint_at: float | None = None
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.jobs: dict[str, JobMemory] = {}
+        self._unconfirmed: list[tuple[str, float]] = []
+
+    def observe(self, chunk: Telemetry) -> Values:
+        """[time, node]: 1 where the node's GPUs compute, 0 where they stand still, else NaN."""
+        busiest = np.fmax.reduce(chunk["gpu_utilization"], axis=2)
+        tensor = np.fmax.reduce(chunk["tensor_active"], axis=2)
+        # Ranks that wait at a barrier spin at 100%, so the tensor cores are the better witness,
+        # in a job that has used them at all.
+        tensors_since = self._first_times(chunk, tensor >= _TENSOR_PERCENT)
+        by_tensor = (chunk.times[:, None] >= tensors_since[chunk.jobs]) & ~np.isnan(tensor)
+        working = np.where(np.isnan(busiest), np.nan, busiest >= _BUSY_PERCENT)
+        working = np.where(by_tensor, tensor >= _TENSOR_PERCENT, working).astype(np.float32)
+        self._note_progress(chunk, working)
+        return working
+
+    def saved(self, job: str, end: float) -> None:
+        """A save went quiet on every node. So does one whose job crashed or whose mount hung."""
+        self._unconfirmed.append((job, end))
+
+    def confirm(self, recent: Telemetry) -> None:
+        """A save is safe once training has gone on after it, or where no GPU can tell."""
+        waiting = []
+        for job, end in self._unconfirmed:
+            after = recent.between(end - 1, max(end + _RESUMES_WITHIN, end + recent.step))
+            mine = np.isin(after.jobs, [i for i, name in enumerate(after.job_names) if name == job])
+            working = np.where(mine, after[WORKING.name][:, :, 0], np.nan)
+            seen = (~np.isnan(working)).sum(axis=1)
+            resumed = (2 * np.nansum(working, axis=1) > seen).any()
+            if job in self.jobs and (resumed or not seen.any()):
+                self.jobs[job].checkpoint_at = max(end, self.jobs[job].checkpoint_at or 0)
+            elif recent.times[-1] < end + _RESUMES_WITHIN:
+                waiting.append((job, end))
+        self._unconfirmed = waiting
+        oldest = recent.times[-1] - _REMEMBERED
+        self.jobs = {job: known for job, known in self.jobs.items() if known.seen_at >= oldest}
+
+    def _first_times(self, chunk: Telemetry, on_tensors: np.ndarray) -> np.ndarray:
+        """By job index, and last for NO_JOB: when the job first used its tensor cores."""
+        present, tensors = _count(chunk, chunk.jobs != NO_JOB) > 0, _count(chunk, on_tensors) > 0
+        times = chunk.times[:, None]
+        last = np.where(present, times, -np.inf).max(axis=0)
+        first = np.append(np.where(tensors, times, np.inf).min(axis=0), np.inf)
+        for index in np.flatnonzero(present.any(axis=0)):
+            known = self.jobs.setdefault(chunk.job_names[index], JobMemory(0))
+            known.seen_at = float(last[index])
+            known.tensors_since = first[index] = min(known.tensors_since, float(first[index]))
+        return first
+
+    def _note_progress(self, chunk: Telemetry, working: Values) -> None:
+        # In a hang a few ranks may look busy, and pipeline stages take turns to look idle.
+        advancing = _count(chunk, working == 1) > _count(chunk, working == 0)
+        last = np.where(advancing, chunk.times[:, None], -np.inf).max(axis=0)
+        for index in np.flatnonzero(advancing.any(axis=0)):
+            self.jobs[chunk.job_names[index]].progress_at = float(last[index])
+
+
+def _count(chunk: Telemetry, where: np.ndarray) -> np.ndarray:
+    """[time, job]: on how many of the job's nodes that holds."""
+    rows, nodes = np.nonzero(where & (chunk.jobs != NO_JOB))
+    shape = len(chunk.times), len(chunk.job_names)
+    cells = rows * shape[1] + chunk.jobs[rows, nodes]
+    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)

@@ -1,0 +1,185 @@
+"""Which bursts are checkpoints, who took part in them, and how long the GPUs stood still."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from collector.telemetry import NO_JOB, Telemetry
+from detectors.checkpoints.bursts import ABOVE_STEADY, Burst, Stream, Traffic, traffic_of
+from detectors.checkpoints.checkpoint import CheckpointKind
+from detectors.checkpoints.settings import CheckpointSettings
+from detectors.checkpoints.window import GPU_COUNT, LOOKBACK, SIGNALS, Mask, Times, carried
+
+# A node with less than this share of the busiest one's bytes only wrote a log or its RNG state.
+_TOOK_PART = 0.02
+_LONGEST_PREPARATION = 300
+_START_TOGETHER = 60
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """A checkpoint's traffic. The arrays are [row, node], over the nodes that moved data."""
+
+    stream: Stream
+    times: Times
+    movers: tuple[str, ...]
+    moved: Times
+    """The bytes in each sample above the steady traffic; 0 where the node was not busy."""
+    covers: Times
+    """The seconds since the node's previous sample; 0 where it was not busy."""
+    start: float
+    step: float
+    nodes: int
+    gpus: int
+    paused: float | None
+    partial: bool
+    cut_short: bool
+    """A node fell silent in the middle of it."""
+    shared_with: tuple[str, ...]
+    shared_bytes: float
+
+    @property
+    def end(self) -> float:
+        return float(self.times[-1])
+
+
+def transfers(burst: Burst, recent: Telemetry, limits: CheckpointSettings) -> Iterator[Transfer]:
+    """One for a checkpoint, none for other traffic; several where jobs have no names."""
+    recent = recent.between(burst.first - LOOKBACK, burst.closed_at or np.inf)
+    traffic = traffic_of(burst.stream, recent)
+    within = (traffic.times >= burst.first) & (traffic.times <= burst.last)
+    ours = traffic.member[within].any(axis=0)
+    if not burst.stream.job:
+        ours &= _nameless(burst, recent, traffic)
+    threshold = max(burst.threshold, ABOVE_STEADY * _rate_afterwards(burst, traffic, ours))
+    busy = within[:, None] & ours & (traffic.rate > threshold) & (traffic.increase > 0)
+    if burst.stream.kind is CheckpointKind.LOAD:
+        working = carried(traffic.working, traffic.times) == 1
+        busy &= ~(working & np.vstack([working[:1], working[:-1]]))
+    covers = np.divide(traffic.increase, traffic.rate, np.zeros(busy.shape), where=busy).round(2)
+    moved = np.where(busy, traffic.increase - _logging(burst, traffic, threshold) * covers, 0)
+    for nodes in [ours] if burst.stream.job else _starting_together(busy, covers, traffic.times):
+        totals = np.where(nodes, moved.sum(axis=0), 0)
+        if totals.sum() >= limits.least_bytes and _was_training(burst, traffic, nodes):
+            movers = totals >= _TOOK_PART * totals.max()
+            yield _transfer(burst, recent, traffic, nodes, movers, moved, covers, threshold)
+
+
+def _nameless(burst: Burst, recent: Telemetry, traffic: Traffic) -> Mask:
+    """Where other nodes name their jobs, one that names none counts only if it has trained."""
+    nameless: Mask = traffic.member[recent.times >= burst.first - _LONGEST_PREPARATION].all(axis=0)
+    if (recent.jobs[recent.times >= burst.first] != NO_JOB).any():
+        trained = (traffic.member & (traffic.working == 1)).any(axis=0)
+        nameless &= trained & (burst.stream.kind is CheckpointKind.SAVE)
+    return nameless
+
+
+def _rate_afterwards(burst: Burst, traffic: Traffic, ours: Mask) -> float:
+    """A burst that ended only because its rate came to pass for steady was steady all along."""
+    if burst.stream.kind is CheckpointKind.LOAD and not np.isnan(traffic.working[:, ours]).all():
+        return 0.0
+    peaks = np.fmax.reduce(traffic.rate[traffic.times > burst.last][:, ours], 1, initial=np.nan)
+    return float(np.nan_to_num(np.fmin.reduce(peaks, initial=np.nan)))
+
+
+def _logging(burst: Burst, traffic: Traffic, threshold: float) -> Times:
+    """Each node's steady writing, which goes on through a save. Data loading stops for a load."""
+    before = (traffic.times < burst.first)[:, None] & traffic.member & (traffic.rate <= threshold)
+    total = np.where(before, traffic.rate, 0).sum(axis=0, dtype=np.float64)
+    steady: Times = total / np.maximum(before.sum(axis=0), 1)
+    return steady * (burst.stream.kind is CheckpointKind.SAVE)
+
+
+def _starting_together(busy: Mask, covers: Times, times: Times) -> Iterator[Mask]:
+    """Without names, the nodes of one job are known by starting at the same time."""
+    took_part = busy.any(axis=0)
+    first = busy.argmax(axis=0)
+    latest = times[first]
+    earliest = latest - covers[first, np.arange(len(first))]
+    while took_part.any():
+        together = took_part & (earliest <= latest[took_part].min() + _START_TOGETHER)
+        yield together
+        took_part = took_part & ~together
+
+
+def _was_training(burst: Burst, traffic: Traffic, nodes: Mask) -> bool:
+    """GPUs that have long been idle have nothing to save: someone is copying files."""
+    if burst.stream.kind is CheckpointKind.LOAD:
+        return True
+    working = np.where(traffic.member, traffic.working, np.nan)[:, nodes]
+    long_idle = (working[traffic.times < burst.first - _LONGEST_PREPARATION] == 0).any()
+    return bool((working == 1).any() or not long_idle)
+
+
+def _transfer(
+    burst: Burst,
+    recent: Telemetry,
+    traffic: Traffic,
+    nodes: Mask,
+    movers: Mask,
+    moved: Times,
+    covers: Times,
+    threshold: float,
+) -> Transfer:
+    busy = covers[:, movers] > 0
+    first, last = np.flatnonzero(busy.any(axis=1))[[0, -1]]
+    rows = slice(first, last + 1)
+    covers = covers[rows, movers]
+    # After a missed scrape a node's sample reaches further back than the checkpoint does.
+    start = float(traffic.times[first] - covers[0][covers[0] > 0].min())
+    step = min(float(covers[covers > 0].min()), recent.step)
+    rate = traffic.rate[:, movers]
+    last_seen = len(rate) - 1 - (~np.isnan(rate))[::-1].argmax(axis=0)
+    cut_short = bool((rate[last_seen, np.arange(rate.shape[1])] > threshold).any())
+    gpus = np.fmax.reduce(recent[GPU_COUNT.name][:, traffic.columns[nodes], 0], axis=0)
+    shared_with, shared_bytes = _neighbours(burst, recent.rows(rows), traffic.columns[nodes])
+    return Transfer(
+        burst.stream,
+        traffic.times[rows],
+        movers=tuple(recent.nodes[column] for column in traffic.columns[movers]),
+        moved=moved[rows, movers],
+        covers=covers,
+        start=round(start, 2),
+        step=step,
+        nodes=int(nodes.sum()),
+        gpus=int(np.nansum(gpus)),
+        paused=_paused(burst.stream.kind, traffic, nodes, rows, step),
+        partial=cut_short or bool(np.isnan(rate[:first]).all()),
+        cut_short=cut_short,
+        shared_with=shared_with,
+        shared_bytes=shared_bytes,
+    )
+
+
+def _paused(
+    kind: CheckpointKind, traffic: Traffic, nodes: Mask, rows: slice, step: float
+) -> float | None:
+    """Each sample of still GPUs stands for the time since the one before."""
+    working = np.where(traffic.member, carried(traffic.working, traffic.times), np.nan)[:, nodes]
+    if np.isnan(working[rows]).all():
+        return None
+    still = (working == 0).sum(axis=1) > (working == 1).sum(axis=1)
+    counted = np.zeros(len(still), bool)
+    counted[rows] = True
+    if kind is CheckpointKind.SAVE:
+        # The GPUs stop before the first byte leaves, to copy their state, and may wait after it.
+        before = np.flatnonzero(~still[: rows.start])
+        reach = traffic.times[rows.start] - _LONGEST_PREPARATION - step
+        if len(before) and traffic.times[before[-1]] >= reach:
+            counted[before[-1] : rows.start] = True
+        if len(after := np.flatnonzero(~still[rows.stop :])):
+            counted[rows.stop : rows.stop + after[0]] = True
+    spacing = np.diff(traffic.times, prepend=traffic.times[0] - step)
+    return float(np.minimum(spacing, step)[counted & still].sum())
+
+
+def _neighbours(burst: Burst, during: Telemetry, ours: np.ndarray) -> tuple[tuple[str, ...], float]:
+    """The other jobs that were busy in the same direction on this export, and their bytes."""
+    name = SIGNALS[burst.stream.kind].traffic
+    export = during.devices(name).index(burst.stream.export)
+    busy = during[name][:, :, export] > burst.threshold
+    busy[:, ours] = False
+    jobs = (during.job_names[job] for job in np.unique(during.jobs[busy]) if job != NO_JOB)
+    moved = during.increase(name)[:, :, export][busy].sum(dtype=np.float64)
+    return tuple(sorted(jobs)), float(moved)

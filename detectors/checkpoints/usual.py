@@ -1,0 +1,60 @@
+"""Each export's usual round trip: what requests take while no checkpoint presses on the client."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from collector.telemetry import Telemetry, Values
+from detectors.checkpoints.checkpoint import CheckpointKind
+from detectors.checkpoints.window import Times
+
+_REMEMBERED = 86400
+# Where a mount is used for nothing but checkpoints, other operations have to stand in.
+_OPERATIONS = {
+    CheckpointKind.SAVE: ("write", "read", "metadata"),
+    CheckpointKind.LOAD: ("read", "write", "metadata"),
+}
+
+
+class UsualRoundTrips:
+    def __init__(self, least_rate: float, given: Mapping[str, float]) -> None:
+        self._least_rate = least_rate
+        self._given = given
+        self._seen: dict[tuple[str, str], tuple[Times, Times]] = {}
+        """By export and operation: the times of rows, and the mean round trip in each."""
+
+    def observe(self, chunk: Telemetry, working: Values) -> None:
+        saving = chunk["nfs_written"] > self._least_rate
+        loading = (chunk["nfs_read"] > self._least_rate) & (working != 1)[:, :, None]
+        calm = ~saving & ~loading
+        for operation in _OPERATIONS[CheckpointKind.SAVE]:
+            requests = chunk.increase(f"nfs_{operation}_requests")
+            spent = chunk.increase(f"nfs_{operation}_round_trip_time")
+            counted = calm & (requests > 0) & ~np.isnan(spent)
+            count = np.where(counted, requests, 0).sum(axis=1, dtype=np.float64)
+            total = np.where(counted, spent, 0).sum(axis=1, dtype=np.float64)
+            for index in np.flatnonzero(count.any(axis=0)):
+                rows = count[:, index] > 0
+                key = chunk.devices("nfs_written")[index], operation
+                times, means = self._seen.get(key, (np.empty(0), np.empty(0)))
+                self._seen[key] = (
+                    np.append(times, chunk.times[rows]),
+                    np.append(means, total[rows, index] / count[rows, index]),
+                )
+
+    def at(self, time: float, export: str, kind: CheckpointKind) -> float | None:
+        """The median over the day before that time."""
+        if export in self._given:
+            return self._given[export]
+        for operation in _OPERATIONS[kind]:
+            times, means = self._seen.get((export, operation), (np.empty(0), np.empty(0)))
+            if len(of_day := means[(times > time - _REMEMBERED) & (times <= time)]):
+                return float(np.median(of_day))
+        return None
+
+    def forget(self, now: float) -> None:
+        self._seen = {
+            key: (times[kept], means[kept])
+            for key, (times, means) in self._seen.items()
+            if (kept := times > now - _REMEMBERED).any()
+        }

@@ -1,0 +1,56 @@
+"""How much time and how many nodes the store has seen: what rates of failure are divided by."""
+
+from typing import Any
+
+from sqlmodel import Session, func, select
+
+from steadyrun.store.checkpoints import CheckpointRow
+from steadyrun.store.database import StoreKind, StoreRow
+from steadyrun.store.fleet import NodeRow, load_heartbeat
+from steadyrun.store.history import AttemptRow, ExclusionRow
+from steadyrun.store.incidents import IncidentRow
+
+
+def covered_span(session: Session) -> tuple[float, float]:
+    """From the first record to the last cycle, or to the last record where no operator ran."""
+    first = _extreme(
+        session,
+        min,
+        AttemptRow.submitted_at,
+        ExclusionRow.excluded_at,
+        IncidentRow.onset,
+        CheckpointRow.started_at,
+    )
+    heartbeat = load_heartbeat(session)
+    last = heartbeat.at if heartbeat else _last_record(session)
+    store = session.get(StoreRow, 1)
+    # A job that was running already when the operator first started has a past that nobody saw.
+    if store and store.kind == StoreKind.LIVE and store.created_at < last:
+        first = max(first, store.created_at)
+    return min(first or last, last), last
+
+
+def fleet_size(session: Session) -> int | None:
+    return session.exec(select(func.count()).select_from(NodeRow)).one() or None
+
+
+def _last_record(session: Session) -> float:
+    return _extreme(
+        session,
+        max,
+        AttemptRow.submitted_at,
+        AttemptRow.started_at,
+        AttemptRow.ended_at,
+        ExclusionRow.excluded_at,
+        ExclusionRow.released_at,
+        IncidentRow.detected_at,
+        IncidentRow.exclude_at,
+        IncidentRow.ended_at,
+        CheckpointRow.ended_at,
+    )
+
+
+def _extreme(session: Session, pick: Any, *columns: Any) -> float:
+    in_sql = getattr(func, pick.__name__)
+    found = (session.exec(select(in_sql(column))).one() for column in columns)
+    return float(pick((time for time in found if time is not None), default=0))
