@@ -74,7 +74,7 @@ def rows_within(times: Times, start: float, end: float) -> slice:
 def _share(times: Times, window: float, start: float, end: float) -> Times:
     """How much of the `window` before each time lies between `start` and `end`."""
     overlap: Times = np.minimum(times, end) - np.maximum(times - window, start)
-    return overlap.clip(0) / window
+    return np.maximum(overlap, 0) / window
 
 
 def _compute(

@@ -18,7 +18,7 @@ class Failure(Enum):
     TIMEOUT = (
         "[E ProcessGroupNCCL.cpp:632] [Rank {rank}] Watchdog caught collective operation timeout: "
         "WorkNCCL(SeqNum=88412, OpType=ALLREDUCE, NumelIn=52428800, NumelOut=52428800, "
-        "Timeout(ms)=600000) ran for 600031 milliseconds before timing out."
+        "Timeout(ms)=1800000) ran for 1800031 milliseconds before timing out."
     )
     OUT_OF_MEMORY = (
         "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 6.25 GiB. GPU 0 has a "

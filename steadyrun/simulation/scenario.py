@@ -10,7 +10,7 @@ from steadyrun.simulation.jobs import Run, Saving, Workload
 from steadyrun.simulation.script import PORTS, Script, add_everyday_noise, node_names
 
 START = 1772409600.0  # 2026-03-02T00:00:00Z
-NCCL_TIMEOUT = 600.0
+_HANGS_FOR = 600.0
 _RESTART_BY_HAND = 600.0
 _SETTLING = 5400.0
 _LARGEST_JOB = 512
@@ -74,7 +74,7 @@ def _planted(
 def _live(
     script: Script, workload: Workload, nodes: tuple[str, ...], spares: list[str], chance: Random
 ) -> None:
-    """A fault hangs the job until NCCL gives up. It comes back on a spare, or else smaller."""
+    """A fault hangs the job until someone notices. It comes back on a spare, or else smaller."""
     start = script.start + chance.uniform(0, 60)
     fatal = [fault for fault in script.faults if fault.truth.pace == 0]
     while nodes and start < script.end:
@@ -85,7 +85,7 @@ def _live(
         if not own:
             return
         run.stuck_at = max(start, own[0].start)
-        run.end = run.stuck_at + NCCL_TIMEOUT
+        run.end = run.stuck_at + _HANGS_FOR
         start = run.end + _RESTART_BY_HAND
         broken = {fault.node for fault in own if fault.start < start}
         nodes = tuple(

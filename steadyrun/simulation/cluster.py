@@ -1,0 +1,266 @@
+"""A scheduler in memory. It places jobs on whole nodes, and writes their runs into a script."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from random import Random
+from typing import Any
+
+from collector.events import Event
+from recovery.actions import Action, Exclude, ForceStop, Release, RunTask, Start, Stop, Tell
+from recovery.snapshot import (
+    Ending,
+    Job,
+    JobRef,
+    JobState,
+    Node,
+    Rank,
+    RankState,
+    Snapshot,
+    Task,
+    TaskState,
+)
+from steadyrun.simulation import kernel
+from steadyrun.simulation.agenda import Agenda
+from steadyrun.simulation.jobs import Run, Workload
+from steadyrun.simulation.logs import Failure, log_tail
+from steadyrun.simulation.script import GPUS, Script
+
+NCCL_TIMEOUT = 1800.0
+_SCHEDULING = 20.0
+_NODES_IN_A_RACK = 8
+
+
+@dataclass
+class Submitted:
+    """A job: what the scheduler shows of it, and what only the simulation knows."""
+
+    workload: Workload
+    shown: Job
+    run: Run | None = None
+    avoid: tuple[str, ...] = ()
+    failure: Failure | None = None
+    first_to_fail: str = ""
+
+    @property
+    def live_run(self) -> Run | None:
+        return self.run if self.shown.state is JobState.RUNNING else None
+
+    def show(self, **changes: Any) -> None:
+        self.shown = replace(self.shown, **changes)
+
+
+def _nobody(_: object) -> None:
+    pass
+
+
+@dataclass
+class Reactions:
+    """How the world outside the scheduler answers what happens in it."""
+
+    started: Callable[[Submitted], None] = _nobody
+    acted: Callable[[Action], None] = _nobody
+
+
+@dataclass
+class SimulatedCluster:
+    script: Script
+    tasks: tuple[Task, ...] = tuple(Task)
+    """Those that the site has set up for its excluded nodes."""
+    reactions: Reactions = field(default_factory=Reactions)
+
+    def __post_init__(self) -> None:
+        self.agenda = Agenda(self.script.start)
+        self.jobs: dict[JobRef, Submitted] = {}
+        self.nodes = {
+            name: Node(
+                name,
+                GPUS,
+                boot_id="first",
+                hardware=frozenset({f"system:{name}"}),
+                topology={"rack": f"rack-{number // _NODES_IN_A_RACK + 1}"},
+            )
+            for number, name in enumerate(self.script.nodes)
+        }
+        self._events_until = self.script.start
+
+    # What the operator sees and does: recovery.cluster.Cluster.
+
+    def open(self, wake: Callable[[], None]) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(dict(self.nodes), {ref: job.shown for ref, job in self.jobs.items()})
+
+    def events(self) -> list[Event]:
+        since, self._events_until = self._events_until, self.agenda.now
+        return kernel.events(self.script, since, self.agenda.now)
+
+    def logs(self, job: Job) -> Mapping[str, str]:
+        known = self.jobs[job.ref]
+        ran_for = (job.ended_at or self.agenda.now) - (job.started_at or self.agenda.now)
+        return {
+            rank.name: log_tail(
+                GPUS * number, rank.node, ran_for, known.failure, rank.node == known.first_to_fail
+            )
+            for number, rank in enumerate(job.ranks)
+        }
+
+    def apply(self, action: Action) -> None:
+        match action:
+            case Exclude(node, mark) if self.nodes[node].mark != mark:
+                self.change(node, mark=mark, tasks=dict.fromkeys(self.tasks, TaskState.DUE))
+            case Release(node):
+                self.change(node, mark="", tasks={})
+            case RunTask(node, _, task) if self.nodes[node].tasks.get(task) is TaskState.DUE:
+                self.change(node, tasks={**self.nodes[node].tasks, task: TaskState.RUNNING})
+            case Stop(ref, run) if self._is_on(ref, run) and not self._is_held(ref):
+                self._hold(self.jobs[ref])
+            case ForceStop(ref, run) if self._is_on(ref, run):
+                self._remove_ranks(self.jobs[ref], kept=())
+            case Start(ref, run) if self._is_on(ref, run):
+                self.run_again(self.jobs[ref], action.avoid)
+            case Tell():
+                pass
+            case _:
+                return
+        self.reactions.acted(action)
+
+    # What the rest of the world does.
+
+    def advance(self, now: float) -> None:
+        self.agenda.run_until(now)
+        for job in self.jobs.values():
+            if job.live_run:
+                job.live_run.plan(now)
+
+    def change(self, node: str, **changes: Any) -> None:
+        self.nodes[node] = replace(self.nodes[node], **changes)
+        if changes.keys() & {"mark", "ready", "closed_by_others"}:
+            self._place_soon()
+
+    def submit(self, workload: Workload, *, managed: bool = True) -> Submitted:
+        namespace, _, name = workload.name.rpartition("/")
+        ref = JobRef("Job", namespace, name)
+        shown = Job(ref, "0", JobState.QUEUED, managed, size=workload.size, gpus_per_rank=GPUS)
+        self.jobs[ref] = Submitted(workload, shown)
+        self.run_again(self.jobs[ref])
+        return self.jobs[ref]
+
+    def run_again(self, job: Submitted, avoid: tuple[str, ...] = ()) -> None:
+        self._end_run(job)
+        self._remove_ranks(job, kept=())
+        job.avoid, job.failure = avoid, None
+        job.show(
+            run=str(int(job.shown.run) + 1),
+            state=JobState.QUEUED,
+            submitted_at=self.agenda.now,
+            started_at=None,
+            ended_at=None,
+        )
+        self._place_soon()
+
+    def job_on(self, node: str) -> Submitted | None:
+        running = (job for job in self.jobs.values() if job.live_run and node in job.live_run.nodes)
+        return next(running, None)
+
+    def hang(self, job: Submitted) -> None:
+        """Its ranks wait for each other, until NCCL gives up."""
+        if (run := job.live_run) and run.stuck_at == math.inf:
+            run.plan(self.agenda.now)
+            run.stuck_at = self.agenda.now
+            self.fail_after(NCCL_TIMEOUT, job, Failure.TIMEOUT)
+
+    def fail_after(self, seconds: float, job: Submitted, how: Failure, node: str = "") -> None:
+        run = job.live_run
+
+        def fail() -> None:
+            if run and job.live_run is run:
+                job.failure, job.first_to_fail = how, node
+                self.end(job, JobState.FAILED, Ending.EXITED, exit_code=1)
+
+        self.agenda.after(seconds, fail)
+
+    def end(self, job: Submitted, state: JobState, ending: Ending, exit_code: int) -> None:
+        now = self.agenda.now
+        ranks = tuple(
+            replace(
+                rank,
+                state=RankState.FAILED if exit_code else RankState.SUCCEEDED,
+                since=now,
+                ending=ending,
+                ended_at=now - (rank.node == job.first_to_fail),
+                exit_code=exit_code,
+            )
+            for rank in job.shown.ranks
+        )
+        self._end_run(job)
+        self._remove_ranks(job, kept=())
+        job.show(state=state, ranks=ranks, ended_at=now)
+        self._place_soon()
+
+    def _is_on(self, ref: JobRef, run: str) -> bool:
+        return ref in self.jobs and self.jobs[ref].shown.run == run
+
+    def _is_held(self, ref: JobRef) -> bool:
+        return self.jobs[ref].shown.state is JobState.HELD
+
+    def _hold(self, job: Submitted) -> None:
+        """Nothing confirms the end of a rank whose node does not answer."""
+        stuck = tuple(
+            replace(rank, state=RankState.STOPPING, since=self.agenda.now)
+            for rank in job.shown.ranks
+            if rank.state is RankState.RUNNING and not self.nodes[rank.node].ready
+        )
+        self._end_run(job)
+        self._remove_ranks(job, kept=stuck)
+        job.show(state=JobState.HELD)
+
+    def _end_run(self, job: Submitted) -> None:
+        if run := job.live_run:
+            run.plan(self.agenda.now)
+            run.end = self.agenda.now
+
+    def _remove_ranks(self, job: Submitted, kept: tuple[Rank, ...]) -> None:
+        holding = (RankState.RUNNING, RankState.STOPPING)
+        held = {rank.node for rank in job.shown.ranks if rank.state in holding}
+        for node in held - {rank.node for rank in kept}:
+            self.change(node, gpus_in_use=0)
+        job.show(ranks=kept)
+
+    def _place_soon(self) -> None:
+        for job in self.jobs.values():
+            if job.shown.state is JobState.QUEUED:
+                self.agenda.after(_SCHEDULING, self._place)
+                return
+
+    def _place(self) -> None:
+        for job in self.jobs.values():
+            if job.shown.state is JobState.QUEUED and (nodes := self._room_for(job)):
+                self._launch(job, nodes)
+
+    def _room_for(self, job: Submitted) -> tuple[str, ...]:
+        """All of its nodes or none. Those of its last run come first: they have its image."""
+        had = set(job.run.nodes if job.run else ())
+        free = [
+            name
+            for name, node in self.nodes.items()
+            if node.ready and not (node.mark or node.closed_by_others or node.gpus_in_use)
+            if name not in job.avoid
+        ]
+        chosen = sorted(free, key=lambda name: name not in had)[: job.workload.size]
+        return tuple(sorted(chosen)) if len(chosen) == job.workload.size else ()
+
+    def _launch(self, job: Submitted, nodes: tuple[str, ...]) -> None:
+        now, name = self.agenda.now, job.shown.ref.name
+        job.run = Run(job.workload, nodes, now, Random(f"{self.script.seed}{name}{job.shown.run}"))
+        job.run.plan(now)
+        self.script.runs.append(job.run)
+        for node in nodes:
+            self.change(node, gpus_in_use=GPUS)
+        ranks = (Rank(f"{name}-{n}", node, RankState.RUNNING, now) for n, node in enumerate(nodes))
+        job.show(state=JobState.RUNNING, ranks=tuple(ranks), started_at=now)
+        self.reactions.started(job)

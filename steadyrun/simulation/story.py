@@ -1,0 +1,147 @@
+"""The demo's days: which jobs run, and what befalls them. The seed picks what, where and when."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from random import Random
+
+from detectors.checkpoints.checkpoint import Bottleneck
+from recovery.snapshot import Ending, JobState
+from steadyrun.simulation.cluster import SimulatedCluster, Submitted
+from steadyrun.simulation.faults import Fault, FaultKind
+from steadyrun.simulation.jobs import Saving, Workload
+from steadyrun.simulation.logs import Failure
+from steadyrun.simulation.script import PORTS, Script, add_everyday_noise, node_names
+from steadyrun.simulation.site import Site
+
+NODES = 63
+DAYS = 3
+_HOUR = 3600
+_SLOTS = Bottleneck.RPC_SLOTS
+
+_PRETRAINING = Workload(
+    "research/llm-70b",
+    size=40,
+    stages=4,
+    save_every=3000,
+    node_bytes=160e9,
+    bottlenecks=(_SLOTS, _SLOTS, _SLOTS, Bottleneck.SERVER, _SLOTS, _SLOTS, Bottleneck.STRAGGLER),
+)
+_VISION = Workload(
+    "vision/vit-22b",
+    size=12,
+    stages=2,
+    intensity=0.8,
+    saving=Saving.ASYNCHRONOUS,
+    save_every=2300,
+    node_bytes=360e9,
+    bottlenecks=(Bottleneck.NETWORK,),
+)
+_TUNING = Workload(
+    "applied/rlhf-8b",
+    size=4,
+    intensity=0.65,
+    saving=Saving.RANK_ZERO,
+    save_every=3400,
+    node_bytes=110e9,
+    bottlenecks=(Bottleneck.CLIENT,),
+)
+_SWEEP = Workload(
+    "applied/ablation",
+    size=2,
+    intensity=0.7,
+    save_every=4100,
+    node_bytes=90e9,
+    bottlenecks=(Bottleneck.CLIENT,),
+)
+
+_FATAL = (FaultKind.GPU_LOST, FaultKind.UNCORRECTABLE_ECC, FaultKind.SILENT, FaultKind.FATAL_SXID)
+_SLOW = (FaultKind.THERMAL, FaultKind.HELD_CLOCK, FaultKind.LINK_FLAP)
+_WARNINGS = (
+    *(FaultKind.PCIE_REPLAYS, FaultKind.PACKET_LOSS, FaultKind.NFS_SLOW, FaultKind.HOST_STALL),
+    *(FaultKind.NVLINK_ERRORS, FaultKind.STRAGGLER, FaultKind.UNFORESEEN),
+)
+
+
+def stage(seed: int, end: float) -> SimulatedCluster:
+    """A cluster with all that is to happen until `end` on its agenda."""
+    script = Script(node_names(NODES), end - DAYS * 24 * _HOUR, end, seed=seed)
+    chance = Random(seed)
+    add_everyday_noise(script, chance)
+    cluster = SimulatedCluster(script)
+    _Story(Site(cluster, chance)).write()
+    return cluster
+
+
+class _Story:
+    def __init__(self, site: Site) -> None:
+        self.site, self.cluster, self.chance = site, site.cluster, site.chance
+        self.large, self.medium, self.small = map(
+            self.cluster.submit, (_PRETRAINING, _VISION, _TUNING)
+        )
+        self.lemon = self.chance.choice(site.script.nodes[: _PRETRAINING.size])
+        self.sweeps = itertools.count(1)
+
+    def write(self) -> None:
+        chance, script = self.chance, self.site.script
+        slow, warnings = chance.sample(_SLOW, 2), chance.sample(_WARNINGS, 5)
+        gives_up = chance.sample((Failure.BUG, Failure.DISK_FULL), 2)
+        mishaps: list[Callable[[], None]] = [
+            *(partial(self.strike, kind) for kind in (*chance.sample(_FATAL, 3), slow[0])),
+            *(partial(self.strike, kind, chance.uniform(1, 2) * _HOUR) for kind in warnings[:3]),
+            partial(self.cluster.hang, self.large),
+            partial(self.fail, self.large, Failure.FABRIC),
+            partial(self.fail, self.medium, Failure.OUT_OF_MEMORY),
+            partial(self.fail, self.medium, gives_up[0]),
+            partial(self.preempt, self.small),
+            self.slow_down_storage,
+        ]
+        chance.shuffle(mishaps)
+        # One node fails early, again, and a third time late enough to be still on probation.
+        for place in (1, 6, len(mishaps) + 2):
+            mishaps.insert(place, self.strike_lemon)
+        self.spread(mishaps, script.start + 2 * _HOUR, script.end - 2 * _HOUR)
+
+        still_open: list[Callable[[], None]] = [
+            *(partial(self.strike, kind) for kind in (*warnings[3:], slow[1])),
+            partial(self.fail, self.small, gives_up[1]),
+        ]
+        self.spread(still_open, script.end - 2 * _HOUR, script.end - _HOUR / 2)
+        self.next_sweep(None)
+
+    def spread(self, mishaps: list[Callable[[], None]], start: float, end: float) -> None:
+        slot = (end - start) / len(mishaps)
+        for turn, mishap in enumerate(mishaps):
+            self.site.agenda.at(round(start + slot * (turn + self.chance.uniform(0, 0.6))), mishap)
+
+    def strike(self, kind: FaultKind, lasts: float = math.inf, node: str = "") -> None:
+        now = self.site.agenda.now
+        stricken = {self.lemon} | {f.node for f in self.site.script.faults if f.end > now}
+        runs = (job.run for job in (self.large, self.medium) if job.run)
+        busy = [name for run in runs for name in run.nodes if name not in stricken]
+        device = self.chance.randrange(PORTS - 1)
+        self.site.strike(Fault(kind, node or self.chance.choice(busy), now, now + lasts, device))
+
+    def strike_lemon(self) -> None:
+        self.site.strike(Fault(FaultKind.FATAL_XID, self.lemon, self.site.agenda.now, device=3))
+
+    def slow_down_storage(self) -> None:
+        for node in self.site.script.nodes:
+            self.strike(FaultKind.NFS_SLOW, _HOUR / 2, node)
+
+    def fail(self, job: Submitted, how: Failure) -> None:
+        if run := job.live_run:
+            self.cluster.fail_after(0, job, how, self.chance.choice(run.nodes))
+
+    def preempt(self, job: Submitted) -> None:
+        if job.live_run:
+            self.cluster.end(job, JobState.FAILED, Ending.PREEMPTED, exit_code=143)
+
+    def next_sweep(self, last: Submitted | None) -> None:
+        """Short jobs follow one another, and mostly succeed."""
+        if last and last.live_run:
+            self.cluster.end(last, JobState.SUCCEEDED, Ending.EXITED, exit_code=0)
+        job = self.cluster.submit(replace(_SWEEP, name=f"{_SWEEP.name}-{next(self.sweeps)}"))
+        self.site.agenda.after(self.chance.uniform(14, 20) * _HOUR, partial(self.next_sweep, job))

@@ -1,0 +1,108 @@
+from random import Random
+
+import pytest
+
+from collector.events import Remedy
+from detectors.causes import Cause
+from detectors.joblogs.diagnosis import diagnose
+from recovery.actions import Exclude, ForceStop, RunTask, Start, Stop
+from recovery.snapshot import JobState, RankState, Task, TaskState, Way
+from steadyrun.simulation.cluster import NCCL_TIMEOUT, SimulatedCluster
+from steadyrun.simulation.faults import Fault, FaultKind
+from steadyrun.simulation.jobs import Workload
+from steadyrun.simulation.logs import Failure
+from steadyrun.simulation.script import Script, node_names
+from steadyrun.simulation.site import Site
+
+
+@pytest.fixture
+def cluster():
+    cluster = SimulatedCluster(Script(node_names(4), 0, 86400))
+    cluster.submit(Workload("ml/train", 3))
+    cluster.advance(1000)
+    return cluster
+
+
+def only_job(cluster):
+    (job,) = cluster.jobs.values()
+    return job
+
+
+def restart(cluster, run="1"):
+    ref = only_job(cluster).shown.ref
+    cluster.apply(Stop(ref, run, Way.IN_PLACE, ""))
+    cluster.apply(Start(ref, run, Way.IN_PLACE, 2, ""))
+    cluster.advance(cluster.agenda.now + 60)
+
+
+def test_a_restarted_job_keeps_off_a_marked_node_and_a_repeated_action_does_nothing(cluster):
+    cluster.apply(Exclude("gpu002", "mark", Remedy.REBOOT, ""))
+    restart(cluster)
+    restart(cluster)
+    assert [run.nodes for run in cluster.script.runs] == [
+        ("gpu001", "gpu002", "gpu003"),
+        ("gpu001", "gpu003", "gpu004"),
+    ]
+
+
+def test_a_job_that_does_not_fit_waits_for_all_of_its_nodes(cluster):
+    for node in ("gpu001", "gpu002"):
+        cluster.change(node, closed_by_others="cordoned")
+    restart(cluster)
+    assert only_job(cluster).shown.state is JobState.QUEUED
+    cluster.change("gpu001", closed_by_others="")
+    cluster.advance(2000)
+    assert only_job(cluster).shown.state is JobState.RUNNING
+
+
+def test_a_hung_job_looks_alive_until_nccl_gives_up(cluster):
+    cluster.hang(only_job(cluster))
+    cluster.advance(1000 + NCCL_TIMEOUT - 1)
+    assert only_job(cluster).shown.state is JobState.RUNNING
+    cluster.advance(1000 + NCCL_TIMEOUT)
+    assert only_job(cluster).shown.state is JobState.FAILED
+
+
+def test_a_rank_on_a_dead_node_stops_only_by_force(cluster):
+    Site(cluster, Random(0)).strike(Fault(FaultKind.SILENT, "gpu002", 1000))
+    cluster.advance(1100)
+    job = only_job(cluster)
+    cluster.apply(Stop(job.shown.ref, "1", Way.IN_PLACE, ""))
+    assert [(rank.node, rank.state) for rank in job.shown.ranks] == [("gpu002", RankState.STOPPING)]
+    cluster.apply(ForceStop(job.shown.ref, "1", ("train-1",), ""))
+    assert job.shown.ranks == ()
+
+
+def test_a_job_keeps_failing_on_a_broken_node_until_its_repair(cluster):
+    Site(cluster, Random(0)).strike(Fault(FaultKind.FATAL_XID, "gpu002", 1000))
+    restart(cluster)
+    cluster.advance(1500)
+    assert only_job(cluster).shown.state is JobState.FAILED
+
+    cluster.apply(Exclude("gpu002", "mark", Remedy.REBOOT, ""))
+    cluster.apply(RunTask("gpu002", "mark", Task.REPAIR, Remedy.REBOOT, ""))
+    cluster.advance(2500)
+    assert cluster.nodes["gpu002"].tasks[Task.REPAIR] is TaskState.PASSED
+    cluster.change("gpu002", mark="")
+    restart(cluster, run="2")
+    cluster.advance(5000)
+    assert "gpu002" in only_job(cluster).live_run.nodes
+
+
+@pytest.mark.parametrize(
+    ("failure", "cause"),
+    [
+        (Failure.GPU, Cause.UNKNOWN),  # a bug in a kernel prints the same
+        (Failure.ECC, Cause.HARDWARE),
+        (Failure.FABRIC, Cause.NETWORK),
+        (Failure.TIMEOUT, Cause.HANG),
+        (Failure.OUT_OF_MEMORY, Cause.OOM),
+        (Failure.BUG, Cause.USER),
+        (Failure.DISK_FULL, Cause.STORAGE),
+    ],
+)
+def test_the_logs_of_a_failed_job_show_its_cause(cluster, failure, cause):
+    job = only_job(cluster)
+    cluster.fail_after(0, job, failure, "gpu003")
+    cluster.advance(1001)
+    assert diagnose(cluster.logs(job.shown)).cause is cause
