@@ -8,9 +8,9 @@ from pathlib import Path
 from collector.events import Event, EventKind, Meaning, Remedy, Severity
 
 _CONTAINED_ERROR = 94
-_RECOVERY_ACTION = 154
+RECOVERY_ACTION = 154
 _NVLINK_5 = range(144, 151)
-TEXT_DECIDES = frozenset({_CONTAINED_ERROR, _RECOVERY_ACTION, *_NVLINK_5})
+TEXT_DECIDES = frozenset({_CONTAINED_ERROR, RECOVERY_ACTION, *_NVLINK_5})
 """The Xids whose class depends on the words after the code."""
 
 _UNKNOWN = Meaning("not in our table", Severity.SUSPECT, Remedy.INVESTIGATE)
@@ -38,7 +38,7 @@ def sxid_event(time: float, node: str, code: int, device: str, text: str = "") -
 
 def xid_meaning(code: int, text: str = "") -> Meaning:
     listed = _table("xid").get(code, _UNKNOWN)
-    if code == _RECOVERY_ACTION and (action := _NEW_ACTION.search(text)):
+    if code == RECOVERY_ACTION and (action := _NEW_ACTION.search(text)):
         return _table("recovery_action").get(int(action[1], 16), listed)
     if code == _CONTAINED_ERROR and _NEEDS_RESET.search(text):
         return Meaning("memory error that needs a reset", Severity.FATAL, Remedy.RESET_GPU)

@@ -78,7 +78,7 @@ class Calendar:
             return 0, timezone(-offset if parts["sign"] == "-" else offset)
         if parts and parts["name"] in _ZONE_HOURS:
             return 0, timezone(timedelta(hours=_ZONE_HOURS[parts["name"]]))
-        return int(parts and parts["year"] or 0), self._zone
+        return int(parts["year"] or 0) if parts else 0, self._zone
 
     def _without_year(self, rest: list[int], zone: tzinfo) -> float:
         """The last such date before the file was written, unless the log has moved past it."""

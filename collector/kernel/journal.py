@@ -8,7 +8,8 @@ from typing import Any
 from collector.kernel.prefixes import KERNEL_PRIORITIES, Entry
 
 _LOOKS_LIKE = re.compile(
-    r'\A[^{\n]{0,260}\s*\{\s*"(?:dmesg" *:|.{0,4000}?(?:__REALTIME_TIMESTAMP|_TRANSPORT|MESSAGE)" *:)',
+    r'\A[^{\n]{0,260}\s*\{\s*"'
+    r'(?:dmesg" *:|.{0,4000}?(?:__REALTIME_TIMESTAMP|_TRANSPORT|MESSAGE)" *:)',
     re.DOTALL,
 )
 _MOST_LINES_IN_A_RECORD = 20_000

@@ -16,13 +16,14 @@ from collector.kernel.lines import encoding_of, read_lines, tidy_lines
 from collector.kernel.messages import XID, MessageReader
 from collector.kernel.prefixes import OPENING, Entry, split_line
 from collector.kernel.storms import FELL_OFF_THE_BUS, STORM_GAP, NodeLog, Storm
+from collector.kernel.thinning import thinned
 
 _BANNERS = re.compile(
     r"-- (?:Logs begin|Journal begins|No entries|Boot \w+ --)|Start of NVIDIA bug report log"
 )
-_KERNELS_PREFIX = re.compile(
-    r"(?:^|[ \]:])kernel(?::| - )|^\S{0,260} ?\d+,\d+,\d+,[-c+]|\[[ +<]*\d+\.\d{6}[] >]"
-    r"|T\d\d:\d\d:\d\d,\d{6}[+-]|\[[^]]{6,24} \d\d:\d\d:\d\d \d{4}\] [^[:]{1,60}: "
+_DMESG_TIME = re.compile(
+    r"\d,\d+,\d+,[-c+]|\[[ +<]*\d+\.\d{6}[] >]|T\d\d:\d\d:\d\d,\d{6}[+-]"
+    r"|\[[^]]{6,24} \d\d:\d\d:\d\d \d{4}\] (?:\[drm|[^[:]{1,60}: )"
 )
 _SYSLOG_PREFIX = re.compile(r":\d\d\S* [\w.-]+ (?:systemd|sshd|rsyslogd|CRON|kubelet)\S*: ")
 _BOOT = ("Linux version ", "-- Boot ", "-- Reboot")
@@ -48,19 +49,25 @@ def looks_like_kernel_log(head: bytes) -> bool:
     if is_json_log("\n".join(lines[:200])):
         return True
     calendar = Calendar(UTC, 0)
-    return any(_is_kernels(line, split_line(line, calendar)) for line in lines[:1000])
+    return any(_shows_a_log(line, split_line(line, calendar)) for line in lines[:1000])
 
 
-def _is_kernels(line: str, entry: Entry) -> bool:
-    if _BANNERS.match(line) or OPENING.match(entry.text.lstrip()):
+def _shows_a_log(line: str, entry: Entry) -> bool:
+    if _BANNERS.match(line):
         return True
     if entry.wall is not None and _SYSLOG_PREFIX.search(line[:320]):
         return True  # the kernel's lines may come much later
-    prefix = line[: len(line) - len(entry.text)]
-    if prefix and entry.from_kernel and _KERNELS_PREFIX.search(line[: len(prefix) + 64]):
+    prefix = max(0, len(line) - len(entry.text))
+    if entry.timed and (entry.tagged or _DMESG_TIME.search(line, 0, prefix + 64)):
         return True
-    quoted = '"' in line or "'" in line.partition("NVRM")[0]
-    return not quoted and MessageReader().read(entry.text) is not None
+    return _reads_as_the_kernels(entry)
+
+
+def _reads_as_the_kernels(entry: Entry) -> bool:
+    """For a line with no time to tell by."""
+    if (entry.tagged and not entry.host) or OPENING.match(entry.text.lstrip()):
+        return True
+    return '"' not in entry.text and MessageReader().read(entry.text) is not None
 
 
 def read_kernel_log(
@@ -93,7 +100,14 @@ def _entries(lines: Iterator[str], calendar: Calendar) -> Iterable[Entry]:
     head = list(islice(lines, 200))
     if is_json_log("\n".join(line[:4096] for line in head)):
         return json_entries(chain(head, lines))
-    return (split_line(line, calendar) for line in chain(head, lines))
+    return _text_entries(chain(head, lines), calendar)
+
+
+def _text_entries(lines: Iterable[str], calendar: Calendar) -> Iterator[Entry]:
+    for _, line, stands_for in thinned(lines):
+        entry = split_line(line, calendar)
+        entry.repeats *= stands_for
+        yield entry
 
 
 @dataclass
@@ -150,22 +164,17 @@ class _Reading:
         for entry in entries:
             self.damaged += entry.damaged
             if not entry.from_kernel:
-                self.quoted += XID.search(entry.text) is not None
-                continue
+                self.quoted += entry.repeats if XID.search(entry.text) else 0
+                if entry.wall is not None or not entry.timed:
+                    continue
+                entry.text = ""  # a line of dmesg still moves the clock
             if entry.host and entry.host != host.name:
                 name = self._node if entry.host.startswith("localhost") else entry.host
                 host = self.hosts.get(name) or self.hosts.setdefault(name, _Host(name))
-            elif not entry.host and _is_filler(entry, host):
-                continue
-            host.hear(entry)
-            self.lines += 1
-
-
-def _is_filler(entry: Entry, host: _Host) -> bool:
-    """A banner, a shell's prompt or a program's second line says nothing about any node."""
-    if entry.wall is not None or entry.uptime is not None or entry.delta is not None:
-        return False
-    return not host.lines and not _is_kernels(entry.text, entry)
+            # A banner or a shell's prompt above the log says nothing about any node.
+            if host.lines or entry.timed or entry.tagged or _reads_as_the_kernels(entry):
+                host.hear(entry)
+                self.lines += entry.repeats
 
 
 def _shifted(event: Event, shift: float) -> Event:

@@ -8,7 +8,8 @@ from collector.kernel.dates import Calendar
 OPENING = re.compile(
     r"NVRM: |nvidia-(?:nvswitch|nvlink|modeset|uvm)|mlx[45]_|nfs: |EDAC |mce: |pcieport "
     r"|amdgpu[ :]|\[drm|(?:\{\d+\})?\[Hardware Error\]|Out of memory: |Memory (?:cgroup|failure)"
-    r"|oom-kill:|Linux version \d|XFS \(|EXT4-fs |IPv6: |ACPI: "
+    r"|oom-kill:|Linux version \d|XFS \(|EXT4-fs |IPv6: |ACPI: |usb \d+-\d|nvme nvme\d"
+    r"|[\w-]{1,32}+ [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7][ :]"
 )
 """Words that only a kernel message starts with. They tell one from a host's or a program's name."""
 
@@ -16,7 +17,7 @@ _HOST = r"[A-Za-z0-9][\w.-]{0,252}+"
 _SECONDS = r"\d{1,10}\.\d{1,9}"
 _SINCE_LAST = rf"(?: ?< *{_SECONDS}>)?"
 # `3月 4 02:41`, `Di Mär 4 02:41` and `2025-03-04T02:41` all run to the first colon.
-_STAMP = r"[^][:,;]{5,36}+(?<=\d[ T]\d\d):\d\d"
+_STAMP = r"(?!-- )[^][:,;]{5,36}+(?<=\d[ T]\d\d):\d\d"
 _LOG_LINE = (
     rf" *\[[ +<]*{_SECONDS}|\[?{_STAMP}|<\d+>|\d+,\d+,\d+,|\d{{10}}\.|kern|\{{\""
     rf"| *(?:{OPENING.pattern})"
@@ -68,10 +69,16 @@ class Entry:
     from_kernel: bool = True
     delta: float | None = None
     """Seconds since the line before, as `dmesg -H` prints them."""
+    tagged: bool = False
+    """The line says `kernel:`."""
     repeats: int = 1
     sequence: int | None = None
     damaged: bool = False
     """Some of the line, such as its date, could not be read."""
+
+    @property
+    def timed(self) -> bool:
+        return not (self.wall is None and self.uptime is None and self.delta is None)
 
 
 def split_line(line: str, calendar: Calendar) -> Entry:
@@ -99,6 +106,7 @@ def split_line(line: str, calendar: Calendar) -> Entry:
     if priority or facility:
         entry.from_kernel = facility == "kern" or int(priority or -1) in KERNEL_PRIORITIES
     if kernel:
+        entry.tagged = True
         _unwrap_repeats(entry)
     elif not entry.text.startswith("NVRM: "):
         # Of the unbracketed times, only dmesg's has a decimal comma.

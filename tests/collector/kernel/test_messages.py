@@ -1,0 +1,188 @@
+"""Which messages are events. The lines are model-written, in the shapes that the drivers print."""
+
+import pytest
+
+from tests.collector.kernel.logs import dmesg, read, xid
+
+MLX = "mlx5_core 0000:5e:00.0"
+AMD = "amdgpu 0000:46:00.0: amdgpu:"
+PORT = "pcieport 0000:80:02.0:"
+MCE = "mce: [Hardware Error]:"
+LOST = [
+    "NVRM: The NVIDIA GPU 0000:18:00.0",
+    "NVRM: (PCI ID: 10de:2901) installed in this system has",
+    "NVRM: fallen off the bus and is not responding to commands.",
+]
+FAULTS = {
+    "NVRM: Xid (0000:03:00): 14, Channel 00000001": "xid suspect 0000:03:00",
+    "NVRM: Xid (PCI:0000:01:00 GPU-I:05 GPU-CI:00): 95, pid=7, a": "xid fatal 0000:01:00",
+    "NVRM: GPU at 0000:01:00.0 has fallen off the bus.": "gpu_lost fatal 0000:01:00",
+    f"{MLX} ens3f0np0: Link down": "nic link_down suspect ens3f0np0",
+    f"{MLX} mlx5_3: Port: 1 Link DOWN": "nic link_down suspect mlx5_3",
+    "mlx4_en: eth2: Link Down": "nic link_down suspect eth2",
+    f"{MLX}: poll_health:8:(pid 0): device's health compromised": "nic firmware fatal 0000:5e:00",
+    f"{MLX}: poll_health:7:(pid 9): Fatal error 1 detected": "nic firmware fatal 0000:5e:00",
+    f"{MLX}: Port module event[error]: module 0, Cable error, Bus stuck": (
+        "nic module suspect 0000:5e:00"
+    ),
+    f"{MLX}: temp_warn:173:(pid 0): High temperature on sensors with bit set 0": (
+        "nic overheated suspect 0000:5e:00"
+    ),
+    f"{MLX} eth4: TX timeout detected": "nic timeout suspect eth4",
+    "nfs: server 192.0.2.7 not responding, timed out": "nfs not_responding info 192.0.2.7",
+    "Out of memory: Kill process 4 (python3) score 900 or sacrifice child": "oom application",
+    "Out of memory (oom_kill_allocating_task): Killed process 4 (a)": "oom application",
+    f"{PORT} AER: Correctable error message received from 0000:82:00.0": (
+        "pcie corrected info 0000:82:00"
+    ),
+    f"{PORT} AER: Uncorrectable (Non-Fatal) error message received from 0000:82:00.0": (
+        "pcie uncorrected fatal 0000:82:00"
+    ),
+    "amdgpu 0000:46:00.0: PCIe Bus Error: severity=Corrected, type=Data Link Layer": (
+        "pcie corrected info 0000:46:00"
+    ),
+    f"{PORT} DPC: unmasked uncorrectable error detected": "pcie uncorrected fatal 0000:80:02",
+    "[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ring sdma0 timeout, signaled seq=4": (
+        "amdgpu ring_timeout suspect"
+    ),
+    f"{AMD} GPU reset begin!": "amdgpu reset suspect 0000:46:00",
+    f"{AMD} GPU reset(2) failed": "amdgpu lost fatal 0000:46:00",
+    f"{AMD} socket: 1, die: 0, 2 new uncorrectable hardware errors detected in umc block": (
+        "amdgpu uncorrectable fatal 0000:46:00"
+    ),
+    f"{AMD} 10 correctable hardware errors detected in umc block": (
+        "amdgpu corrected info 0000:46:00"
+    ),
+    "EDAC MC0: 1 CE memory read error on DIMM_A1 (channel:0)": "memory corrected info DIMM_A1",
+    "EDAC MC1: 1 UE on mc#1csrow#2channel#0 (csrow:2)": (
+        "memory uncorrected fatal mc#1csrow#2channel#0"
+    ),
+    f"{MCE} CPU 3: Machine Check: 0 Bank 7: 8c00004000010090": "memory corrected info",
+    f"{MCE} CPU 3: Machine Check Exception: 5 Bank 1: bd80000000100134": "memory uncorrected fatal",
+    "[Hardware Error]: Corrected error, no action required.": "memory corrected info",
+    "[Hardware Error]: Deferred error, no action required.": "memory deferred suspect",
+    "mce: Uncorrected hardware memory error in user-access at 3710b3400": (
+        "memory uncorrected fatal"
+    ),
+    "Memory failure: 0x3710b3: recovery action for dirty LRU page: Recovered": (
+        "memory uncorrected fatal"
+    ),
+}
+HARMLESS = [
+    "r8169 0000:06:00.0 eth0: RTL8168h/8111h, XID 541, IRQ 79",
+    "NVRM: GPU at PCI:0000:3b:00: GPU-00000001-1111-2222-3333-000000000001",
+    "NVRM: nvCheckOkFailedNoLog: Check failed: Out of memory [NV_ERR_NO_MEMORY] (0x00000051)",
+    f"{MLX} ens3f0np0: Link up",
+    f"{MLX} mlx5_3: Port: 1 Link ACTIVE",
+    f"{MLX}: Port module event: module 0, Cable plugged",
+    f"{MLX}: mlx5_cmd_out_err:838:(pid 2): ACCESS_REG(0x805) op_mod(0x1) failed, status bad",
+    "ata3: SATA link down (SStatus 0 SControl 300)",
+    "nfs: server filer01 OK",
+    "NFS: Registering the id_resolver key type",
+    "oom_reaper: reaped process 88120 (python3), now anon-rss:0kB",
+    f"{PORT} AER: enabled with IRQ 27",
+    f"{PORT} DPC: error containment capabilities: Int Msg #0, RPExt+ PoisonedTLP+",
+    "acpi PNP0A08:00: _OSC: OS now controls [PCIeHotplug PME AER PCIeCapability]",
+    f"{AMD} ring comp_1.0.0 uses VM inv eng 1 on hub 0",
+    f"{AMD} socket: 1, die: 1, 0 uncorrectable hardware errors detected in umc block",
+    "amdgpu 0000:85:00.0: {1}[Hardware Error]: aca entry[00].STATUS=0x98000800003e0000",
+    "EDAC MC0: Giving out device to module skx_edac controller Skylake Socket#0 IMC#0",
+    "mce: CPU supports 22 MCE banks",
+    "mce: CPU3: Core temperature above threshold, cpu clock throttled",
+    "MCE: In-kernel MCE decoding enabled.",
+    "GHES: APEI firmware first mode is enabled by APEI bit and WHEA _OSC.",
+    "python3[4411]: segfault at 0 ip 00007f10 sp 00007ffd error 4 in libc.so.6",
+]
+
+
+def told(events):
+    return [" ".join(filter(None, [e.kind, e.topic, e.severity, e.device])) for e in events]
+
+
+@pytest.mark.parametrize(("message", "expected"), FAULTS.items())
+def test_a_fault_has_its_kind_severity_and_device(message, expected):
+    assert told(dmesg(message)) == [expected]
+
+
+@pytest.mark.parametrize(
+    "prefix", ["", "2025-03-04T02:41:17Z ", "2025-03-04T02:41:17,000001+01:00 "]
+)
+def test_no_fault_is_taken_for_a_host_or_a_program(prefix):
+    for message, expected in FAULTS.items():
+        events = read(prefix + message).events
+        assert (told(events), events[0].node) == ([expected], "given"), message
+
+
+@pytest.mark.parametrize("message", HARMLESS)
+def test_a_look_alike_is_no_event(message):
+    assert not dmesg(message)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[ 212.604118] " + "\n              ".join(LOST),
+        "3,911,212604118,-;" + r"\x0a".join(LOST) + "\n SUBSYSTEM=pci",
+        "Feb  9 11:20:33 n7 kernel: " + "#012".join(LOST),
+        "\n".join(f"Feb  9 11:20:33 n7 kernel: {line}" for line in LOST),
+        "n7: [ 212.604118] " + "\nn7:               ".join(LOST),
+    ],
+)
+def test_a_gpu_lost_without_an_xid_is_named_from_the_line_above(text):
+    log = read(text)
+    assert (told(log.events), len(log.nodes)) == (["gpu_lost fatal 0000:18:00"], 1)
+
+
+def test_a_lost_gpu_is_one_event_whichever_line_comes_first():
+    lost = "NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus."
+    assert told(dmesg(xid(), lost)) == told(dmesg(lost, xid())) == ["xid fatal 0000:3b:00"]
+
+
+def test_one_gpus_xid_79_does_not_hide_the_loss_of_another():
+    assert [event.kind for event in dmesg(xid(), *LOST)] == ["xid", "gpu_lost"]
+
+
+def test_the_code_after_caused_by_is_no_event():
+    assert [event.code for event in dmesg(xid(45, text="caused by previous Xid 149"))] == [45]
+
+
+def test_an_sxids_detail_lines_keep_the_class_of_its_first():
+    start = "nvidia-nvswitch1: SXid (PCI:0000:08:00.0): 20034,"
+    events = dmesg(f"{start} Non-fatal, Link 4", f"{start} Severity 0", f"{start} Data {{0x0}}")
+    assert [(e.kind, e.code, e.severity, e.count) for e in events] == [("sxid", 20034, "info", 1)]
+
+
+@pytest.mark.parametrize(
+    ("severity", "section", "expected"),
+    [
+        ("corrected", "PCIe error", "pcie corrected info"),
+        ("corrected", "memory error", "memory corrected info"),
+        ("recoverable", "memory error", "memory uncorrected fatal"),
+        ("fatal", "general processor error", "memory uncorrected fatal"),
+    ],
+)
+def test_a_firmware_report_is_classed_by_its_severity_and_its_section(severity, section, expected):
+    lines = ["Hardware error from APEI", f"event severity: {severity}", f" section_type: {section}"]
+    assert told(dmesg(*(f"{{4}}[Hardware Error]: {line}" for line in lines))) == [expected]
+
+
+def test_each_turn_of_a_flapping_link_is_an_event():
+    events = dmesg(*[f"{MLX} eth4: Link down", f"{MLX} eth4: Link up"] * 2, apart=3)
+    assert [event.topic for event in events] == ["link_down", "link_up"] * 2
+
+
+def test_a_port_that_is_down_while_the_node_boots_blames_nobody_until_it_has_been_up():
+    down, up = f"{MLX} eth4: Link down", f"{MLX} eth4: Link up"
+    assert told(dmesg(down, up, down, start=12, apart=4)) == [
+        "nic down_at_boot info eth4",
+        "nic link_down suspect eth4",
+    ]
+
+
+def test_a_journal_shows_a_boot_by_the_kernels_banner():
+    log = read(
+        "Mar 04 02:41:17 n7 kernel: Linux version 6.8.0",
+        f"Mar 04 02:41:40 n7 kernel: {MLX} eth4: Link down",
+        f"Mar 04 09:00:00 n7 kernel: {MLX} eth5: Link down",
+    )
+    assert [event.topic for event in log.events] == ["down_at_boot", "link_down"]
