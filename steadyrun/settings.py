@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, SecretStr, ValidationErro
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
+from collector.agent.settings import AgentSettings
 from collector.errors import InputError
 from collector.section import Duration
 from collector.signals import TelemetrySettings
@@ -75,6 +76,8 @@ class Settings(BaseSettings):
     """What counts as a checkpoint."""
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     """Where alerts go."""
+    agent: AgentSettings = Field(default_factory=AgentSettings)
+    """The node agent."""
     slurm: SlurmSettings = SlurmSettings()
     """Which jobs are opted in on Slurm, besides those with our comment."""
     log_rules: tuple[LogRule, ...] = ()

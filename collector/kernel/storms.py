@@ -19,7 +19,7 @@ _LONGEST_LINE_KEPT = 500
 _LAST_REPEATED = re.compile(r"last message repeated (\d{1,9}) times")
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Storm:
     """An event that may still grow. Only its count and its last time ever change."""
 

@@ -1,0 +1,122 @@
+"""What the agent serves on /metrics.
+
+The NFS and RoCE series have node_exporter's names and labels under the prefix `steadyrun_`. A
+site's sums over node_exporter's own series therefore stay right where both run.
+"""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from prometheus_client import Metric
+from prometheus_client.registry import Collector
+
+from collector.agent.mountstats import Mount, read_mounts
+from collector.agent.reports import LABELS
+from collector.agent.settings import AgentSettings
+from collector.agent.state import State
+
+Sample = tuple[str, dict[str, str], float]
+
+_ROCE = {
+    "local_ack_timeout_err": "local_ack_timeout_errors",
+    "np_cnp_sent": "np_cnp_packets_sent",
+    "np_ecn_marked_roce_packets": "np_ecn_marked_roce_packets_received",
+    "out_of_buffer": "out_of_buffer_drops",
+    "out_of_sequence": "out_of_sequence_packets_received",
+    "packet_seq_err": "packet_sequence_errors",
+    "req_cqe_error": "req_cqes_errors",
+    "resp_cqe_error": "resp_cqes_errors",
+    "rnr_nak_retry_err": "rnr_nak_retry_packets_received",
+    "roce_adp_retrans": "roce_adp_retransmits",
+    "rp_cnp_handled": "rp_cnp_packets_handled",
+    "rp_cnp_ignored": "rp_cnp_ignored_packets_received",
+    "rx_icrc_encapsulated": "rx_icrc_encapsulated_errors",
+}
+# The other operations, some 60 in NFSv4, get series once they have been used.
+_ALWAYS_SHOWN = ("READ", "WRITE", "COMMIT", "GETATTR")
+_HELP = {
+    "agent_info": "This boot and this machine.",
+    "agent_events": "Kernel events since boot. A storm of repeats counts once.",
+    "agent_event_time": "When the latest such event began.",
+    "agent_lost": "Records that the kernel overwrote before the agent read them.",
+    "agent_reporting": "0 while Kubernetes does not take the agent's Events.",
+    "mountstats": "From the NFS client's mountstats, summed over a mount's connections.",
+    "infiniband": "From the port's hw_counters.",
+}
+
+
+class AgentMetrics(Collector):
+    """`reporting` is None where there is no Kubernetes to report to."""
+
+    def __init__(
+        self, node: str, paths: AgentSettings, state: State, reporting: Callable[[], bool] | None
+    ) -> None:
+        self._node, self._paths, self._state, self._reporting = node, paths, state, reporting
+
+    def collect(self) -> Iterator[Metric]:
+        families: dict[str, Metric] = {}
+        for name, labels, value in (*self._own(), *self._nfs(), *self._roce()):
+            if name not in families:
+                about = next(text for start, text in _HELP.items() if name.startswith(start))
+                kind = "counter" if name.endswith("_total") else "gauge"
+                families[name] = Metric(f"steadyrun_{name.removesuffix('_total')}", about, kind)
+            families[name].add_sample(f"steadyrun_{name}", {"node": self._node} | labels, value)
+        yield from families.values()
+
+    def _own(self) -> Iterator[Sample]:
+        system_uuid = read_text(self._paths.sys / "class/dmi/id/product_uuid")
+        yield "agent_info", {"boot_id": self._state.boot_id, "system_uuid": system_uuid}, 1
+        yield "agent_lost_records_total", {}, self._state.lost_records
+        if self._reporting:
+            yield "agent_reporting", {}, self._reporting()
+        for values, (count, time) in self._state.counts.copy().items():
+            labels = dict(zip(LABELS, map(str, values), strict=True))
+            yield "agent_events_total", labels, count
+            yield "agent_event_time_seconds", labels, time
+
+    def _nfs(self) -> Iterator[Sample]:
+        # Process 1 sees the host's mounts even from a container, but only root may read them.
+        for process in (self._paths.proc / "1", self._paths.proc / "self"):
+            if mountstats := read_text(process / "mountstats"):
+                for mount in read_mounts(mountstats, read_text(process / "mountinfo")):
+                    yield from _mount_samples(mount)
+                return
+
+    def _roce(self) -> Iterator[Sample]:
+        for port in sorted(self._paths.sys.glob("class/infiniband/*/ports/*")):
+            labels = {"device": port.parent.parent.name, "port": port.name}
+            for file, name in _ROCE.items():
+                if (value := read_text(port / "hw_counters" / file)).isdecimal():
+                    yield f"infiniband_{name}_total", labels, int(value)
+
+
+def _mount_samples(mount: Mount) -> Iterator[Sample]:
+    labels = {"export": mount.export, "protocol": mount.protocol, "mountaddr": mount.address}
+    options = {
+        "mountpoint": mount.mountpoint,
+        "version": mount.options.get("vers", ""),
+        "nconnect": mount.options.get("nconnect", "1"),
+        "rsize": mount.options.get("rsize", ""),
+        "wsize": mount.options.get("wsize", ""),
+        "options": ",".join(f"{k}={v}" if v else k for k, v in mount.options.items()),
+    }
+    yield "mountstats_nfs_mount_info", labels | options, 1
+    yield "mountstats_nfs_transport_connections", labels, mount.connections
+    for name, count in mount.bytes.items():
+        yield f"mountstats_nfs_{name}_bytes_total", labels, count
+    for name, count in mount.transport.items():
+        suffix = "" if name == "maximum_rpc_slots" else "_total"
+        yield f"mountstats_nfs_transport_{name}{suffix}", labels, count
+    for operation, counters in mount.operations.items():
+        if operation in _ALWAYS_SHOWN or counters.get("requests"):
+            of_operation = labels | {"operation": operation}
+            for name, value in counters.items():
+                yield f"mountstats_nfs_operations_{name}_total", of_operation, value
+
+
+def read_text(path: Path) -> str:
+    """Empty where the host has no such file, or its driver refuses the read."""
+    try:
+        return path.read_text(encoding="utf-8", errors="replace").strip()
+    except OSError:
+        return ""
