@@ -16,6 +16,7 @@ from collector.section import Duration
 from collector.signals import TelemetrySettings
 from detectors.checkpoints.settings import CheckpointSettings
 from detectors.joblogs.settings import LogRule
+from recovery.kubernetes.settings import KubernetesSettings
 from recovery.policy import Policy
 from recovery.slurm.settings import SlurmSettings
 from steadyrun.alerts.settings import AlertSettings
@@ -78,6 +79,8 @@ class Settings(BaseSettings):
     """Where alerts go."""
     agent: AgentSettings = Field(default_factory=AgentSettings)
     """The node agent."""
+    kubernetes: KubernetesSettings = KubernetesSettings()
+    """How to work with Kubernetes."""
     slurm: SlurmSettings = SlurmSettings()
     """Which jobs are opted in on Slurm, besides those with our comment."""
     log_rules: tuple[LogRule, ...] = ()

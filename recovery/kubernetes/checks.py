@@ -1,0 +1,110 @@
+"""What `steadyrun doctor` asks of Kubernetes. Nothing here changes the cluster."""
+
+from collections.abc import Iterator
+from http import HTTPStatus
+from pathlib import Path
+
+from collector.errors import SteadyrunError
+from recovery.checks import Check
+from recovery.kubernetes import names
+from recovery.kubernetes.api import Api, connect, ignoring
+from recovery.kubernetes.nodes import read_node
+from recovery.kubernetes.objects import NODES, PODS, Resource, controller
+from recovery.kubernetes.placement import OUR_TAINT, tolerates, tolerations
+from recovery.kubernetes.rights import TO_ENFORCE, TO_LEAD, TO_OBSERVE, Right
+from recovery.kubernetes.settings import KubernetesSettings
+
+_REVIEWS = Resource("selfsubjectaccessreviews", "authorization.k8s.io")
+# DaemonSets are the same on nearly all nodes, so a few show them.
+_NODES_SAMPLED = 10
+
+
+def check_cluster(
+    kubeconfig: Path | None, settings: KubernetesSettings, enforce: bool, elects: bool = False
+) -> list[Check]:
+    """Never raises. `elects`: the operator will need the Lease."""
+    checks = []
+    try:
+        api = connect(kubeconfig)
+        version = api.get("/version").get("gitVersion")
+        checks.append(Check("Kubernetes", "ok", f"{version} at {api.address}"))
+        namespace = settings.namespace or api.namespace
+        checks += _rights(api, namespace, "to observe", TO_OBSERVE, needed=True)
+        checks += _rights(api, namespace, "to enforce", TO_ENFORCE, needed=enforce)
+        if elects:
+            checks += _rights(api, namespace, "to elect a leader", TO_LEAD, needed=True)
+        with ignoring(HTTPStatus.FORBIDDEN):  # reported above
+            checks += _nodes(api, settings)
+    except SteadyrunError as error:
+        checks.append(Check("Kubernetes", "failed", str(error)))
+    return checks
+
+
+def _rights(
+    api: Api, namespace: str, what_for: str, rights: tuple[Right, ...], needed: bool
+) -> Iterator[Check]:
+    name = f"Rights {what_for}"
+    lacking = [
+        (right, verbs)
+        for right in rights
+        if (verbs := [verb for verb in right.verbs if not _may(api, namespace, verb, right)])
+        and _is_installed(api, right.resource)
+    ]
+    if not lacking:
+        yield Check(name, "ok", "all granted")
+    elif not needed:
+        yield Check(name, "ok", "not all granted, and a dry run needs none")
+    for right, verbs in lacking if needed else ():
+        where = f" in the namespace {namespace}" if right.own_namespace else ""
+        yield Check(
+            name,
+            "warning" if right.optional else "failed",
+            f"cannot {right.purpose}",
+            f"Grant {', '.join(verbs)} on {right.resource}{where}, as the chart's roles do.",
+        )
+
+
+def _may(api: Api, namespace: str, verb: str, right: Right) -> bool:
+    resource, _, subresource = right.resource.plural.partition("/")
+    asked = {"verb": verb, "group": right.resource.group, "resource": resource}
+    asked |= {"subresource": subresource, "namespace": namespace if right.own_namespace else ""}
+    review = api.create(_REVIEWS.path(), {"spec": {"resourceAttributes": asked}})
+    return bool(review["status"]["allowed"])
+
+
+def _is_installed(api: Api, resource: Resource) -> bool:
+    return not resource.group or api.find(f"/apis/{resource.group}") is not None
+
+
+def _nodes(api: Api, settings: KubernetesSettings) -> Iterator[Check]:
+    records = [
+        read_node(raw, None, settings) for page in api.pages(NODES.path()) for raw in page["items"]
+    ]
+    with_gpus = [record.node.name for record in records if record.has_had_gpus]
+    if not with_gpus:
+        found = f"none of the {len(records)} nodes offers {' or '.join(settings.gpu_resources)}"
+        fix = "Install the GPU device plugin, or set kubernetes.gpu_resources."
+        yield Check("GPU nodes", "warning", found, fix)
+        return
+    yield Check("GPU nodes", "ok", f"{len(with_gpus)} of {len(records)} nodes")
+    if settings.exclude_by == "taint":
+        yield _daemons(api, with_gpus[:: len(with_gpus) // _NODES_SAMPLED + 1])
+
+
+def _daemons(api: Api, nodes: list[str]) -> Check:
+    """A driver or exporter pod that is deleted cannot return to a node with our taint."""
+    shut_out = {
+        f"{pod['metadata']['namespace']}/{controller(pod)['name']}"
+        for node in nodes
+        for pod in api.items(PODS.path(), fieldSelector=f"spec.nodeName={node}")
+        if controller(pod).get("kind") == "DaemonSet"
+        and not tolerates(tolerations(pod["spec"]), OUR_TAINT)
+    }
+    if not shut_out:
+        return Check("DaemonSets", "ok", "those on GPU nodes tolerate our taint")
+    return Check(
+        "DaemonSets",
+        "warning",
+        f"could not return to an excluded node: {', '.join(sorted(shut_out))}",
+        f"Let them tolerate {names.TAINT} (operator: Exists), or set kubernetes.exclude_by: cordon.",
+    )

@@ -1,0 +1,103 @@
+"""Kubernetes, as the planner's Cluster."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import assert_never
+
+from collector.agent.reports import SELECTOR, from_kubernetes
+from collector.events import Event, Severity
+from recovery.actions import Action, Exclude, ForceStop, Release, RunTask, Start, Stop, Tell
+from recovery.kubernetes import marks
+from recovery.kubernetes.api import connect
+from recovery.kubernetes.cache import Cache
+from recovery.kubernetes.logs import read_logs
+from recovery.kubernetes.messages import leave_message
+from recovery.kubernetes.mirror import Mirror
+from recovery.kubernetes.objects import EVENTS, NODES
+from recovery.kubernetes.restarts import Restarts
+from recovery.kubernetes.settings import KubernetesSettings
+from recovery.kubernetes.tasks import Tasks
+from recovery.snapshot import Job, Snapshot
+
+
+class KubernetesCluster:
+    """`may_write` is asked before every write. Agents are believed only in our own namespace,
+    since anyone who can run a job can post an Event beside it."""
+
+    def __init__(
+        self,
+        kubeconfig: Path | None,
+        settings: KubernetesSettings,
+        may_write: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._api = connect(kubeconfig, may_write)
+        self._by_cordon = settings.exclude_by == "cordon"
+        self._wake: Callable[[], None] = lambda: None
+        self._tasks = Tasks(self._api, settings)
+        self._mirror = Mirror(self._api, settings, self._tasks, lambda: self._wake())
+        self._restarts = Restarts(self._api, self._mirror)
+        self._reported: deque[Event] = deque(maxlen=100_000)
+        self._reports: Cache[Event] = Cache(
+            self._api,
+            [EVENTS],
+            lambda raw, _: from_kubernetes(raw),
+            self._report,
+            optional=True,
+            namespace=settings.namespace or self._api.namespace,
+            selector=SELECTOR,
+        )
+
+    def open(self, wake: Callable[[], None]) -> None:
+        self._wake = wake
+        self._reports.start()
+        self._mirror.start()
+        self._reach()
+
+    def close(self) -> None:
+        self._reports.close()
+        self._mirror.close()
+
+    def snapshot(self) -> Snapshot:
+        self._reach()
+        return self._mirror.snapshot()
+
+    def events(self) -> list[Event]:
+        return [self._reported.popleft() for _ in range(len(self._reported))]
+
+    def logs(self, job: Job) -> Mapping[str, str]:
+        family = self._mirror.families.get(job.ref)
+        ranks = {rank.name for rank in job.ranks}
+        pods = [pod for pod in family.pods if pod.rank.name in ranks] if family else []
+        return read_logs(self._api, job.ref.namespace, pods)
+
+    def apply(self, action: Action) -> None:
+        match action:
+            case Exclude():
+                self._mirror.nodes.put(marks.mark(self._api, action, self._by_cordon))
+            case Release():
+                self._tasks.remove(action.node)
+                self._mirror.nodes.put(marks.unmark(self._api, action.node))
+            case RunTask():
+                self._mirror.jobs["Job"].put(self._tasks.run(action))
+            case Stop():
+                self._restarts.stop(action)
+            case Start():
+                self._restarts.start(action)
+            case ForceStop():
+                self._restarts.force_stop(action)
+            case Tell():
+                if family := self._mirror.families.get(action.job):
+                    leave_message(self._api, family.top, action.key, action.topic, action.reason)
+            case _:
+                assert_never(action)
+
+    def _reach(self) -> None:
+        """A watch on a server that has frozen looks just like a watch on a quiet cluster."""
+        self._api.get(NODES.path(), limit=1)
+
+    def _report(self, old: Event | None, new: Event | None) -> None:
+        if new:
+            self._reported.append(new)
+            if old is None and new.severity in (Severity.FATAL, Severity.SUSPECT):
+                self._wake()

@@ -1,0 +1,56 @@
+"""Objects that a job owns, and that its deletion would take along: its checkpoint volume above all.
+
+They are detached before the job is deleted, and handed to its copy. A crash in between leaves them
+without an owner, which loses nothing.
+"""
+
+from collections.abc import Callable, Collection
+
+from recovery.kubernetes import names
+from recovery.kubernetes.api import Api, again_on_conflict
+from recovery.kubernetes.jobs import JobRecord
+from recovery.kubernetes.objects import Json, Resource, annotations
+
+CLAIMS = Resource("persistentvolumeclaims")
+DEPENDENTS = (CLAIMS, Resource("services"), Resource("configmaps"))
+
+
+@again_on_conflict
+def detach(api: Api, job: JobRecord, uids: Collection[str]) -> None:
+    """`uids` are those of the job and of the jobs that it owns."""
+
+    def change(one: Json) -> Json | None:
+        owners = one["metadata"].get("ownerReferences", [])
+        others = [owner for owner in owners if owner["uid"] not in uids]
+        if others == owners:
+            return None
+        return {"ownerReferences": others, "annotations": {names.OWNER: _name(job)}}
+
+    _change_each(api, job, change)
+
+
+@again_on_conflict
+def hand_over(api: Api, job: JobRecord) -> None:
+    ref = job.ref
+    owner = {"apiVersion": job.kind.resource.api_version, "kind": ref.kind, "name": ref.name}
+
+    def change(one: Json) -> Json | None:
+        if annotations(one).get(names.OWNER) != _name(job):
+            return None
+        owners = [*one["metadata"].get("ownerReferences", ()), owner | {"uid": job.uid}]
+        return {"ownerReferences": owners, "annotations": {names.OWNER: None}}
+
+    _change_each(api, job, change)
+
+
+def _name(job: JobRecord) -> str:
+    return f"{job.ref.kind}/{job.ref.name}"
+
+
+def _change_each(api: Api, job: JobRecord, change: Callable[[Json], Json | None]) -> None:
+    # The controllers of the other kinds make their own Services and ConfigMaps again.
+    for resource in DEPENDENTS if job.ref.kind == "Job" else [CLAIMS]:
+        for one in api.items(resource.path(job.ref.namespace)):
+            if metadata := change(one):
+                path = resource.path(job.ref.namespace, one["metadata"]["name"])
+                api.patch(path, one, {"metadata": metadata})

@@ -1,0 +1,261 @@
+"""A job together with the jobs and pods below it, and what they add up to."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from recovery.kubernetes import names
+from recovery.kubernetes.holds import How, Run
+from recovery.kubernetes.jobs import JobRecord, Ranks, before_steering
+from recovery.kubernetes.kinds import KINDS
+from recovery.kubernetes.kueue import Workload, as_submitted
+from recovery.kubernetes.objects import Json
+from recovery.kubernetes.placement import (
+    CORDONED,
+    OUR_TAINT,
+    Placement,
+    Toleration,
+    keeps_off_marks,
+    placement,
+    tolerates,
+)
+from recovery.kubernetes.pods import Pod
+from recovery.snapshot import Ending, Job, JobState, RankState, Way
+
+_SHOW_DELETED_FOR = 60
+_QUOTA = "it gives up its Kueue quota, and queues again"
+
+
+@dataclass
+class Family:
+    top: JobRecord
+    gone: bool = False
+    """The job itself has been removed."""
+    children: list[JobRecord] = field(default_factory=list)
+    pods: list[Pod] = field(default_factory=list)
+    departed_pods: list[Pod] = field(default_factory=list)
+    workload: Workload | None = None
+
+    @property
+    def uids(self) -> set[str]:
+        return {job.uid for job in self._jobs}
+
+    @property
+    def queued(self) -> bool:
+        return self.top.queued or self.workload is not None
+
+    @cached_property
+    def roles(self) -> list[Ranks]:
+        """Those that need GPUs; all of them if none does."""
+        jobsets = [child for child in self.children if child.ref.kind == "JobSet"]
+        every = [before_steering(one, self.top.avoids) for one in (*jobsets, self.top)[0].ranks]
+        return [role for role in every if role.gpus] or every
+
+    @cached_property
+    def ranks(self) -> list[Pod]:
+        """The pods of this run. A pod that was preempted is gone at once, and still counts."""
+        hold = self.top.hold
+        if hold and hold.how is How.REPLACE_PODS:
+            return [pod for pod in self.pods if pod.created_at <= hold.at]
+        present = {pod.rank.name for pod in self.pods}
+        departed = {
+            pod.rank.name: pod.gone()
+            for pod in self.departed_pods
+            if pod.rank.name not in present and (pod.rank.ending or self.failure)
+        }
+        return [pod for pod in (*self.pods, *departed.values()) if pod.alive or self._ours(pod)]
+
+    @cached_property
+    def failure(self) -> JobRecord | None:
+        """A JobSet hears of a failed Job only once its pods are gone, which may be never."""
+        if self.top.failed:
+            return self.top
+        jobsets = [job for job in (self.top, *self.children) if job.ref.kind == "JobSet"]
+        if jobsets and not jobsets[0].survives_failed_jobs:
+            return next((job for job in self.children if job.failed and self._current(job)), None)
+        return None
+
+    @cached_property
+    def state(self) -> JobState | None:
+        """None once there is nothing left to show."""
+        top = self.top
+        if top.held(How.RECREATE) and (top.deleted_at is not None or top.suspended):
+            return JobState.HELD if not self.gone or any(pod.alive for pod in self.pods) else None
+        if top.deleted_at is not None and not (top.expired and top.outcome):
+            # With a TTL it may also have failed and expired while our watch was down.
+            is_news = top.ttl is None and time.time() - top.deleted_at < _SHOW_DELETED_FOR
+            return JobState.CANCELLED if is_news or not self.gone else None
+        if top.outcome:
+            return top.outcome.state
+        if self.failure:
+            return JobState.FAILED
+        if self._stopped:
+            return JobState.HELD
+        if top.suspended and not top.held(How.SUSPEND):
+            waits = self.queued and (self.workload is None or self.workload.active)
+            return JobState.QUEUED if waits else JobState.SUSPENDED
+        if self._restarting_itself:
+            return JobState.RESTARTING
+        return JobState.QUEUED if self.started_at is None else JobState.RUNNING
+
+    @cached_property
+    def started_at(self) -> float | None:
+        """When the last of its ranks first ran."""
+        size = sum(role.count for role in self.roles)
+        starts = sorted(pod.started_at for pod in self._trainers if pod.started_at is not None)
+        return starts[size - 1] if 0 < size <= len(starts) else None
+
+    @property
+    def _jobs(self) -> list[JobRecord]:
+        return [self.top, *self.children]
+
+    @cached_property
+    def _restarts(self) -> int:
+        return max(job.restarts for job in self._jobs)
+
+    @property
+    def run(self) -> str:
+        return f"{self.top.uid}/{self.top.run.number}/{self._restarts}"
+
+    @property
+    def _trainers(self) -> list[Pod]:
+        needs_gpus = any(role.gpus for role in self.roles)
+        return [pod for pod in self.ranks if pod.gpus or not needs_gpus]
+
+    @property
+    def _restarting_itself(self) -> bool:
+        return any(job.restarting or job.failed for job in self._jobs) or any(
+            pod.alive and not self._current(pod) for pod in self.pods
+        )
+
+    def _current(self, part: Pod | JobRecord) -> bool:
+        return part.jobset_restarts in (None, str(self._restarts))
+
+    @property
+    def _stopped(self) -> bool:
+        if self.top.held(How.REPLACE_PODS):
+            return all(pod.deleted or not pod.alive for pod in self.ranks)
+        # The Job controller judges failure before suspension: only its word shows which it was.
+        return self.top.held(How.SUSPEND) and (
+            self.top.seen_suspended or self.top.ref.kind != "Job"
+        )
+
+    def _ours(self, finished: Pod) -> bool:
+        """Whether a finished pod is of this run. Those of earlier runs stay until the job goes."""
+        top = self.top
+        if not self._current(finished):
+            return False
+        if top.resumed_at and finished.rank.since < top.resumed_at and not self.failure:
+            return False
+        return finished.created_at > top.run.after
+
+    @cached_property
+    def _tolerations(self) -> frozenset[Toleration]:
+        """Admission may have given its pods more than its templates have."""
+        return frozenset().union(*{pod.tolerations for pod in self._trainers})
+
+    @property
+    def placements(self) -> list[Placement]:
+        return [placement(role.placement, self._tolerations) for role in self.roles]
+
+    def _ignores_marks(self) -> bool:
+        return any(
+            (tolerates(one.tolerations, OUR_TAINT) or tolerates(one.tolerations, CORDONED))
+            and not keeps_off_marks(role.placement.get("affinity"))
+            for role, one in zip(self.roles, self.placements, strict=True)
+        )
+
+    def ways(self) -> tuple[Way | None, Way | None, str]:
+        """The best way to restart it, the best that can also steer it, and the caveat."""
+        top = self.top
+        owner = f"it belongs to the {top.owner.get('kind')} {top.owner.get('name')}"
+        if top.remote:
+            return None, None, "MultiKueue runs it in another cluster"
+        if top.owner and top.owner["kind"] != "CronJob":
+            return None, None, f"{owner}, which steadyrun cannot restart"
+        obstacle = f"{owner}, which would lose track of a copy" if top.owner else ""
+        if any(job.deletes_volumes for job in self._jobs):
+            obstacle = "deleting it would delete its volumes (set whenDeleted: Retain)"
+        copy = None if obstacle else Way.RECREATE
+        if self._needs_copy():
+            return copy, copy, obstacle or (_QUOTA if self.queued else "")
+        return Way.IN_PLACE, copy, ""
+
+    def _needs_copy(self) -> bool:
+        top = self.top
+        return bool(
+            top.outcome
+            or self.failure
+            or top.held(How.RECREATE)
+            # A rank that has succeeded never runs again.
+            or top.has_finished_ranks
+            or any(
+                pod.rank.state is RankState.SUCCEEDED and not pod.deleted for pod in self._trainers
+            )
+            # Affinity cannot change in place.
+            or self._ignores_marks()
+            or top.avoids
+            or (self.queued and not top.kind.runs_as_jobs)
+        )
+
+    def manifest(self) -> Json:
+        if self.top.manifest is None:
+            return {}
+        copy = self.top.manifest
+        affinities = {role.role: role.placement.get("affinity") for role in self.roles}
+        return {
+            "object": as_submitted(copy, self.top.kind, self.workload) if self.queued else copy,
+            "affinities": affinities,
+            "steer": self._ignores_marks() or any(map(keeps_off_marks, affinities.values())),
+        }
+
+    def job(self, state: JobState, eligible: Callable[[Placement], frozenset[str]]) -> Job:
+        top, ref = self.top, self.top.ref
+        outcome = (self.failure or top).outcome
+        way, steered_way, caveat = self.ways()
+        stuck = " ".join(pod.rank.name for pod in self.pods if pod.alive and pod.deleted)
+        return Job(
+            ref=ref,
+            run=self.run,
+            state=state,
+            managed=top.managed,
+            ranks=tuple(sorted((pod.rank for pod in self.ranks), key=lambda rank: rank.name)),
+            size=sum(role.count for role in self.roles),
+            gpus_per_rank=max((role.gpus for role in self.roles), default=0),
+            eligible_nodes=frozenset().union(*map(eligible, self.placements))
+            if top.managed
+            else None,
+            self_restarted=self._restarts > top.run.restarts,
+            submitted_at=top.created_at,
+            started_at=self.started_at,
+            ended_at=outcome.at if outcome else None,
+            ending=Ending.DEADLINE if outcome and outcome.reason == "DeadlineExceeded" else None,
+            expires_at=outcome.at + top.ttl if outcome and top.ttl is not None else None,
+            way=way,
+            steered_way=steered_way,
+            caveat=caveat,
+            checkpoint=top.annotations.get(names.CHECKPOINT, ""),
+            options={
+                key.removeprefix(names.PREFIX): text
+                for key, text in top.annotations.items()
+                if key not in names.NOT_OPTIONS
+            },
+            manifest=self.manifest(),
+            inspect_command=f"kubectl describe -n {ref.namespace} {top.kind.resource} {ref.name}",
+            force_command=stuck and f"kubectl delete pod -n {ref.namespace} --force {stuck}",
+        )
+
+    def next_run(self) -> Run:
+        """What to record when starting it in place."""
+        newest = max((pod.created_at for pod in (*self.ranks, *self.departed_pods)), default=0)
+        hold = self.top.hold
+        after = hold.at if hold and hold.how is How.REPLACE_PODS else int(newest)
+        return Run(self.top.run.number + 1, self._restarts, max(after, self.top.run.after))
+
+    @property
+    def matters(self) -> bool:
+        """Whether the planner should see it. A Job whose JobSet we have yet to see is no job."""
+        top = self.top
+        stands_alone = top.owner.get("kind") not in KINDS
+        return not top.task and (top.managed or (stands_alone and any(r.gpus for r in self.roles)))

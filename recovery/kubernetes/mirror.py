@@ -1,0 +1,219 @@
+"""The cluster as our watches know it, gathered into nodes and families of jobs."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from recovery.kubernetes.api import TIMEOUT, Api
+from recovery.kubernetes.cache import Cache
+from recovery.kubernetes.family import Family
+from recovery.kubernetes.holds import Hold, How
+from recovery.kubernetes.jobs import JobRecord, read_job
+from recovery.kubernetes.kinds import KINDS, Kind
+from recovery.kubernetes.kueue import WORKLOADS, Workload, read_workload
+from recovery.kubernetes.nodes import NodeRecord, read_node
+from recovery.kubernetes.objects import JOBS, NODES, PODS, Json
+from recovery.kubernetes.placement import Placement
+from recovery.kubernetes.pods import Pod, read_pod
+from recovery.kubernetes.settings import KubernetesSettings
+from recovery.kubernetes.tasks import Tasks
+from recovery.snapshot import Job, JobRef, JobState, Node, Snapshot
+
+_FIRST_LIST = 8 * TIMEOUT
+
+
+class Mirror:
+    def __init__(
+        self, api: Api, settings: KubernetesSettings, tasks: Tasks, wake: Callable[[], None]
+    ) -> None:
+        self._api, self._tasks, self._wake = api, tasks, wake
+        self._gpu_resources = settings.gpu_resources
+        self.nodes: Cache[NodeRecord] = Cache(
+            api, [NODES], partial(read_node, settings=settings), self._node_changed
+        )
+        self.pods: Cache[Pod] = Cache(
+            api,
+            [PODS],
+            partial(read_pod, gpu_resources=settings.gpu_resources),
+            self._pod_changed,
+            remember=lambda pod: bool(pod.owners),
+        )
+        self.jobs = {name: self._cache_of(kind) for name, kind in KINDS.items()}
+        self._workloads: Cache[Workload] = Cache(
+            api, WORKLOADS, lambda raw, _: read_workload(raw), optional=True, remember=bool
+        )
+        self._caches: list[Cache[Any]] = [self.nodes, self.pods, self._workloads]
+        self._caches += self.jobs.values()
+        self.families: Mapping[JobRef, Family] = {}
+        """As of the last snapshot."""
+        self._managed: Mapping[str, Family] = {}
+        """By the UID of each of their jobs."""
+
+    def start(self) -> None:
+        for one in self._caches:
+            one.start()
+
+    def close(self) -> None:
+        for one in self._caches:
+            one.close()
+
+    def snapshot(self) -> Snapshot:
+        deadline = time.monotonic() + _FIRST_LIST
+        for one in self._caches:
+            one.wait_until_current(deadline)
+        known_failed = {one.top.uid for one in self.families.values() if one.failure}
+        families = self._gather()
+        # Watches lag by different amounts, and a failure is explained by its pods.
+        fresh = [
+            one
+            for one in families.values()
+            if one.top.managed and one.failure and one.top.uid not in known_failed and not one.gone
+        ]
+        for family in fresh if self.families else ():
+            self.read_pods(family.top.ref)
+        self.families = self._gather() if fresh else families
+        self._managed = {
+            job.uid: family
+            for family in self.families.values()
+            if family.top.managed
+            for job in (family.top, *family.children)
+        }
+        records, _ = self.nodes.read()
+        jobs = self._jobs(records)
+        return Snapshot(self._nodes(records, jobs.values()), jobs)
+
+    def read_job(self, raw: Json) -> JobRecord:
+        """Take in a job that a request of ours has returned."""
+        self.jobs[raw["kind"]].put(raw)
+        return read_job(raw, KINDS[raw["kind"]], self._gpu_resources)
+
+    def read_pods(self, job: JobRef) -> list[tuple[Json, Pod]]:
+        """Ask the API server for the pods that bear this job's name, whatever their attempt."""
+        selector = f"{KINDS[job.kind].pod_label}={job.name}"
+        found = []
+        for raw in self._api.items(PODS.path(job.namespace), labelSelector=selector):
+            self.pods.put(raw)
+            if pod := read_pod(raw, self.pods.get(raw["metadata"]["uid"]), self._gpu_resources):
+                found.append((raw, pod))
+        return found
+
+    def dismiss(self, ref: JobRef, uid: str) -> None:
+        """Stop showing a failed job that its TTL has removed, once its pods are gone too."""
+        self.jobs[ref.kind].amend_departed(
+            uid, lambda job: job if job.ttl is None else replace(job, hold=Hold(How.RECREATE))
+        )
+
+    def _cache_of(self, kind: Kind) -> Cache[JobRecord]:
+        return Cache(
+            self._api,
+            [kind.resource],
+            lambda raw, _: read_job(raw, kind, self._gpu_resources),
+            self._job_changed,
+            optional=kind.resource is not JOBS,
+            remember=lambda job: job.managed or job.owner.get("kind") in KINDS,
+        )
+
+    def _gather(self) -> dict[JobRef, Family]:
+        present: dict[str, JobRecord] = {}
+        departed: dict[str, JobRecord] = {}
+        for jobs in self.jobs.values():
+            records, removed = jobs.read()
+            present |= {job.uid: job for job in records}
+            for uid, (at, job) in removed.items():
+                departed[uid] = job if job.deleted_at else replace(job, deleted_at=at)
+        every = departed | present
+        by_uid = {
+            uid: Family(job, gone=uid in departed)
+            for uid, job in every.items()
+            if job.owner.get("uid") not in every
+        }
+        # Where a name has been used again, the latest job comes last and takes it.
+        families = {family.top.ref: family for family in by_uid.values()}
+        for uid in every.keys() - by_uid.keys():
+            owner = every[every[uid].owner["uid"]]
+            family = by_uid.get(owner.owner.get("uid", "")) or by_uid.get(owner.uid)
+            if family:
+                by_uid[uid] = family
+                family.children += [present[uid]] if uid in present else []
+        self._add_pods_and_workloads(by_uid)
+        return families
+
+    def _add_pods_and_workloads(self, by_uid: Mapping[str, Family]) -> None:
+        def family_of(pod: Pod) -> Family | None:
+            return next(filter(None, map(by_uid.get, pod.owners)), None)
+
+        pods, departed = self.pods.read()
+        for pod in pods:
+            if family := family_of(pod):
+                family.pods.append(pod)
+        for _, pod in departed.values():
+            if family := family_of(pod):
+                family.departed_pods.append(pod)
+        workloads, finished = self._workloads.read()
+        for workload in (*(one for _, one in finished.values()), *workloads):
+            if family := by_uid.get(workload.job_uid):
+                family.workload = workload
+
+    def _jobs(self, nodes: list[NodeRecord]) -> dict[JobRef, Job]:
+        @cache
+        def eligible(placement: Placement) -> frozenset[str]:
+            allowed = (n for n in nodes if placement.allows(n.node.name, n.labels, n.taints))
+            return frozenset(record.node.name for record in allowed)
+
+        return {
+            ref: family.job(family.state, eligible)
+            for ref, family in self.families.items()
+            if family.matters and family.state
+        }
+
+    def _nodes(self, records: list[NodeRecord], jobs: Iterable[Job]) -> dict[str, Node]:
+        tasks = {ref: one for ref, one in self.families.items() if one.top.task and not one.gone}
+        in_tasks = {pod.uid for family in tasks.values() for pod in family.pods}
+        in_use: Counter[str] = Counter()
+        for pod in self.pods.read()[0]:
+            if pod.alive and pod.uid not in in_tasks:
+                in_use[pod.rank.node] += pod.gpus
+        hosts = {rank.node for job in jobs if job.managed for rank in job.ranks}
+        if any(record.has_had_gpus for record in records):
+            records = [r for r in records if r.has_had_gpus or r.node.mark or r.node.name in hosts]
+        states = {ref: family.state for ref, family in tasks.items()}
+        return {
+            node.name: replace(
+                node,
+                gpus_in_use=in_use[node.name],
+                planned_work=node.planned_work or (record.joining and not in_use[node.name]),
+                tasks=self._tasks.states(node, states),
+            )
+            for record in records
+            for node in [record.node]
+        }
+
+    def _node_changed(self, old: NodeRecord | None, new: NodeRecord | None) -> None:
+        if (
+            old
+            and new
+            and any(c.fatal and c not in old.node.conditions for c in new.node.conditions)
+        ):
+            self._wake()
+
+    def _job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
+        job = new or old
+        if job and (job.managed or job.uid in self._managed) and _news(old) != _news(new):
+            self._wake()
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        family = next(filter(None, map(self._managed.get, old.owners)), None) if old else None
+        if old is None or family is None:
+            return
+        has_failed = new and new.rank.ending and new.rank.ended_at != old.rank.ended_at
+        has_left = old.alive and not (new and new.alive)
+        if has_failed or (has_left and (family.top.hold or family.state is JobState.FAILED)):
+            self._wake()
+
+
+def _news(job: JobRecord | None) -> object:
+    """What the next step of a recovery waits for."""
+    return job and (job.outcome, job.seen_suspended, job.restarts, job.deleted_at)

@@ -1,0 +1,27 @@
+"""The labels, annotations and taint that steadyrun reads and writes."""
+
+PREFIX = "steadyrun.io/"
+
+# On nodes.
+TAINT = PREFIX + "unhealthy"
+CORDON = PREFIX + "cordon"
+REMEDY = PREFIX + "remedy"
+REASON = PREFIX + "reason"
+
+# On jobs, from their owners. Any other annotation under the prefix is one of the job's options.
+MANAGED = PREFIX + "managed"
+CHECKPOINT = PREFIX + "checkpoint"
+
+# On jobs, from us.
+ATTEMPT = PREFIX + "attempt"
+LAST_RESTART = PREFIX + "last-restart"
+AVOIDS = PREFIX + "avoids"
+HELD = PREFIX + "held"
+RUN = PREFIX + "run"
+NOT_OPTIONS = {MANAGED, CHECKPOINT, ATTEMPT, LAST_RESTART, AVOIDS, HELD, RUN}
+
+# On what a job owns, while the job is being re-created.
+OWNER = PREFIX + "owner"
+
+# On repair and check Jobs.
+TASK = PREFIX + "task"

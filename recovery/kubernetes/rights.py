@@ -1,0 +1,46 @@
+"""What the operator must be allowed to do. The chart's roles grant exactly this."""
+
+from dataclasses import dataclass
+
+from recovery.kubernetes.dependents import DEPENDENTS
+from recovery.kubernetes.kinds import KINDS
+from recovery.kubernetes.kueue import WORKLOADS
+from recovery.kubernetes.objects import EVENTS, LEASES, NODES, PODS, Resource
+
+_FOLLOW = ("get", "list", "watch")
+
+
+@dataclass(frozen=True)
+class Right:
+    resource: Resource
+    verbs: tuple[str, ...]
+    purpose: str
+    own_namespace: bool = False
+    optional: bool = False
+    """The operator works without it, but does less."""
+
+
+TO_OBSERVE = (
+    Right(NODES, _FOLLOW, "follow nodes"),
+    Right(PODS, ("list", "watch"), "follow ranks"),
+    *(
+        Right(kind.resource, _FOLLOW, f"follow {name}s", optional=name != "Job")
+        for name, kind in KINDS.items()
+    ),
+    Right(WORKLOADS[0], ("list", "watch"), "follow Kueue", optional=True),
+    Right(Resource("pods/log"), ("get",), "read why a job failed", optional=True),
+    Right(EVENTS, ("list", "watch"), "hear the node agents", own_namespace=True, optional=True),
+)
+TO_ENFORCE = (
+    Right(NODES, ("patch",), "exclude nodes"),
+    *(
+        Right(
+            kind.resource, ("create", "patch", "delete"), f"restart {name}s", optional=name != "Job"
+        )
+        for name, kind in KINDS.items()
+    ),
+    Right(PODS, ("patch", "delete"), "remove stuck pods, and restart under Kueue"),
+    *(Right(one, ("list", "patch"), f"keep the {one} that a job owns") for one in DEPENDENTS),
+    Right(EVENTS, ("create",), "tell a job's owner", optional=True),
+)
+TO_LEAD = (Right(LEASES, ("get", "create", "update"), "elect a leader", own_namespace=True),)
