@@ -16,6 +16,7 @@ from collector.section import Duration
 from collector.signals import TelemetrySettings
 from detectors.checkpoints.settings import CheckpointSettings
 from detectors.joblogs.settings import LogRule
+from detectors.limits import Limits
 from recovery.kubernetes.settings import KubernetesSettings
 from recovery.policy import Policy
 from recovery.slurm.settings import SlurmSettings
@@ -71,6 +72,8 @@ class Settings(BaseSettings):
 
     policy: Policy = Policy()
     """What the operator may do, and how patient it is."""
+    detectors: Limits = Field(default_factory=Limits)
+    """The limits of the detectors."""
     telemetry: TelemetrySettings = TelemetrySettings()
     """How metrics become signals."""
     checkpoints: CheckpointSettings = Field(default_factory=CheckpointSettings)
