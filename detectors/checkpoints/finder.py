@@ -4,6 +4,10 @@ What it says at a time rests on nothing later, and is the same however the sampl
 """
 
 import hashlib
+import json
+import zlib
+from contextlib import suppress
+from dataclasses import astuple
 from datetime import UTC, datetime
 
 import numpy as np
@@ -12,7 +16,7 @@ from collector.telemetry import Telemetry
 from detectors.checkpoints.bursts import Burst, Stream, follow, stirring, traffic_of
 from detectors.checkpoints.checkpoint import Checkpoint, CheckpointKind, JobActivity
 from detectors.checkpoints.profile import profile
-from detectors.checkpoints.progress import Progress
+from detectors.checkpoints.progress import JobMemory, Progress
 from detectors.checkpoints.settings import CheckpointSettings
 from detectors.checkpoints.transfers import Transfer, transfers
 from detectors.checkpoints.usual import UsualRoundTrips
@@ -30,7 +34,7 @@ class CheckpointFinder:
         self._usual = UsualRoundTrips(self._settings.least_rate, self._settings.usual_round_trips)
         self._open: dict[Stream, Burst] = {}
         self._recent: Telemetry | None = None
-        self._seen_until = -np.inf
+        self._seen_until = self._reported_until = -np.inf
 
     def advance(self, chunk: Telemetry) -> list[Checkpoint]:
         """The checkpoints that are now over. Rows that it has had before are skipped."""
@@ -57,6 +61,24 @@ class CheckpointFinder:
             job: JobActivity(job in writing, known.checkpoint_at, known.progress_at)
             for job, known in self._progress.jobs.items()
         }
+
+    def save(self) -> bytes:
+        """What the samples of the last hour cannot tell a restarted finder."""
+        usual = [(*key, *map(np.ndarray.tolist, rows)) for key, rows in self._usual.seen.items()]
+        jobs = {job: astuple(known) for job, known in self._progress.jobs.items()}
+        memory = {"at": max(self._seen_until, self._reported_until), "jobs": jobs, "usual": usual}
+        return zlib.compress(json.dumps(memory).encode(), 1)
+
+    def restore(self, saved: bytes) -> None:
+        """It is only a cache, so one that cannot be read is ignored."""
+        with suppress(zlib.error, ValueError, TypeError, KeyError):
+            memory = json.loads(zlib.decompress(saved))
+            self._reported_until = float(memory["at"])
+            self._progress.jobs = {job: JobMemory(*known) for job, known in memory["jobs"].items()}
+            self._usual.seen = {
+                (export, operation): (np.array(times, float), np.array(means, float))
+                for export, operation, times, means in memory["usual"]
+            }
 
     def _take(self, chunk: Telemetry) -> list[Checkpoint]:
         working = self._progress.observe(chunk)
@@ -91,7 +113,9 @@ class CheckpointFinder:
             return []
         found = []
         for transfer in transfers(burst, self._recent, self._settings):
-            found.append(self._judged(transfer, burst.closed_at or self._seen_until))
+            # A restarted operator reads some samples again, and names today's jobs in them.
+            if (burst.closed_at or np.inf) > self._reported_until:
+                found.append(self._judged(transfer, burst.closed_at or self._seen_until))
             if burst.stream.kind is CheckpointKind.SAVE and not transfer.cut_short:
                 self._progress.saved(burst.stream.job, transfer.end)
         return found

@@ -77,7 +77,8 @@ class Progress:
         advancing = _count(chunk, working == 1) > _count(chunk, working == 0)
         last = np.where(advancing, chunk.times[:, None], -np.inf).max(axis=0)
         for index in np.flatnonzero(advancing.any(axis=0)):
-            self.jobs[chunk.job_names[index]].progress_at = float(last[index])
+            known = self.jobs[chunk.job_names[index]]
+            known.progress_at = max(known.progress_at or 0, float(last[index]))
 
 
 def _count(chunk: Telemetry, where: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ class UsualRoundTrips:
     def __init__(self, least_rate: float, given: Mapping[str, float]) -> None:
         self._least_rate = least_rate
         self._given = given
-        self._seen: dict[tuple[str, str], tuple[Times, Times]] = {}
+        self.seen: dict[tuple[str, str], tuple[Times, Times]] = {}
         """By export and operation: the times of rows, and the mean round trip in each."""
 
     def observe(self, chunk: Telemetry, working: Values) -> None:
@@ -34,12 +34,13 @@ class UsualRoundTrips:
             count = np.where(counted, requests, 0).sum(axis=1, dtype=np.float64)
             total = np.where(counted, spent, 0).sum(axis=1, dtype=np.float64)
             for index in np.flatnonzero(count.any(axis=0)):
-                rows = count[:, index] > 0
                 key = chunk.devices("nfs_written")[index], operation
-                times, means = self._seen.get(key, (np.empty(0), np.empty(0)))
-                self._seen[key] = (
+                times, means = self.seen.get(key, (np.empty(0), np.empty(0)))
+                # After a restart, some rows come a second time.
+                rows = (count[:, index] > 0) & (chunk.times > times.max(initial=0))
+                self.seen[key] = (
                     np.append(times, chunk.times[rows]),
-                    np.append(means, total[rows, index] / count[rows, index]),
+                    np.append(means, (total[rows, index] / count[rows, index]).round(6)),
                 )
 
     def at(self, time: float, export: str, kind: CheckpointKind) -> float | None:
@@ -47,14 +48,14 @@ class UsualRoundTrips:
         if export in self._given:
             return self._given[export]
         for operation in _OPERATIONS[kind]:
-            times, means = self._seen.get((export, operation), (np.empty(0), np.empty(0)))
+            times, means = self.seen.get((export, operation), (np.empty(0), np.empty(0)))
             if len(of_day := means[(times > time - _REMEMBERED) & (times <= time)]):
                 return float(np.median(of_day))
         return None
 
     def forget(self, now: float) -> None:
-        self._seen = {
+        self.seen = {
             key: (times[kept], means[kept])
-            for key, (times, means) in self._seen.items()
+            for key, (times, means) in self.seen.items()
             if (kept := times > now - _REMEMBERED).any()
         }

@@ -1,0 +1,112 @@
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from collector.clock import parse_duration
+from collector.errors import InputError
+from collector.recording import Recording
+from detectors.checkpoints.checkpoint import Checkpoint
+from detectors.checkpoints.finder import CheckpointFinder
+from detectors.checkpoints.units import say_bytes
+from steadyrun import inputs
+from steadyrun.commands.options import Database, Json, Prometheus, SettingsFile, parsed
+from steadyrun.reports.checkpoints_page import FailureRate, checkpoints_json, print_checkpoints
+from steadyrun.reports.faults import read_faults
+from steadyrun.reports.nodes import offenders
+from steadyrun.settings import Settings, load_settings
+from steadyrun.terminal import print_json, say, warn
+
+if TYPE_CHECKING:
+    from steadyrun.store.database import Store
+
+_ASSUMED = FailureRate(
+    238 * 86400,
+    "assumed from a public trace (InfiniteHBD: 584 faults on 400 servers in 348 days). "
+    "Give your own with --faults or --node-mtbf",
+)
+_NO_NFS = (
+    "The samples hold no NFS traffic (nfs_read, nfs_written), so no checkpoint can be seen. "
+    "Run steadyrun agent, or node_exporter with --collector.mountstats and the host's mounts."
+)
+
+
+def checkpoints(
+    paths: inputs.Paths = None,
+    prometheus: Prometheus = None,
+    since: inputs.Since = None,
+    until: inputs.Until = None,
+    node: inputs.Node = None,
+    timezone: inputs.Timezone = None,
+    faults: Annotated[
+        Path | None,
+        typer.Option("--faults", metavar="CSV", help="Measure the failure rate from this list."),
+    ] = None,
+    node_mtbf: Annotated[
+        str | None,
+        typer.Option("--node-mtbf", metavar="SPAN", help="Or give it: 200d between one node's."),
+    ] = None,
+    database: Database = None,
+    as_json: Json = False,
+    settings: SettingsFile = None,
+) -> None:
+    """Find each save and load, name its bottleneck, and say what to change.
+
+    With --database the results are also stored, for the dashboard.
+    """
+    if faults and node_mtbf:
+        raise InputError("--faults and --node-mtbf both give the failure rate. Give one of them.")
+    loaded = load_settings(settings, prometheus=prometheus, database=database)
+    rate = _given(node_mtbf) if node_mtbf else _ASSUMED
+    listed = read_faults(faults, inputs.zone(timezone)) if faults else []
+    with ExitStack() as stack:
+        # A store that will refuse the results should say so before the long read.
+        store = stack.enter_context(_replayed_store(loaded)) if database else None
+        with inputs.open_recording(paths, loaded, since, until, node, timezone) as recording:
+            found, has_nfs = _find(recording, loaded)
+        if store:
+            from steadyrun.store.checkpoints import save_checkpoints
+
+            with store.writing() as session:
+                save_checkpoints(session, found)
+    if faults:
+        measured = offenders(listed, listed[-1].start, len(recording.nodes)) if listed else None
+        if not measured or not measured.mtbf:
+            raise InputError(f"{faults}: too few faults to give a rate. Use --node-mtbf.")
+        counted = f"{len(listed):,} faults, {measured.fleet_size:,} nodes"
+        rate = FailureRate(measured.mtbf.value, f"measured from {faults} ({counted})")
+    notes = [*recording.notes, *([] if has_nfs else [_NO_NFS])]
+    for note in notes:
+        warn(note)
+    if as_json:
+        print_json(checkpoints_json(found, rate) | {"notes": notes})
+    elif found:
+        print_checkpoints(found, rate)
+    else:
+        least = say_bytes(loaded.checkpoints.least_bytes)
+        say(f"No save or load of {least} or more (checkpoints.least_bytes) was found.")
+
+
+def _given(node_mtbf: str) -> FailureRate:
+    seconds = parsed("--node-mtbf", node_mtbf, parse_duration)
+    if not 3600 <= seconds <= 1e11:
+        raise InputError("--node-mtbf: not a likely time between failures. Write it like 200d.")
+    return FailureRate(seconds, "given with --node-mtbf")
+
+
+def _replayed_store(settings: Settings) -> "Store":
+    from steadyrun.store.database import Store, StoreKind
+
+    return Store.for_writing(settings.database.get_secret_value(), StoreKind.REPLAYED)
+
+
+def _find(recording: Recording, settings: Settings) -> tuple[list[Checkpoint], bool]:
+    """The checkpoints in order, and whether there was any NFS signal to find them in."""
+    finder = CheckpointFinder(settings.checkpoints)
+    found: list[Checkpoint] = []
+    has_nfs = False
+    for chunk in recording.chunks():
+        has_nfs |= "nfs_written" in chunk.series or "nfs_read" in chunk.series
+        found += finder.advance(chunk)
+    return sorted([*found, *finder.finish()], key=lambda one: (one.start, one.id)), has_nfs

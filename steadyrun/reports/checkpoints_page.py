@@ -1,0 +1,179 @@
+"""The result of `steadyrun checkpoints`, for people and for programs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from collector.clock import iso, say_duration, say_time
+from detectors.checkpoints.advice import advise
+from detectors.checkpoints.checkpoint import Checkpoint, Profile
+from detectors.checkpoints.path import caveats, stages
+from detectors.checkpoints.planning import intervals, scaling
+from detectors.checkpoints.units import say_bytes, say_rate, say_share
+from steadyrun.reports.goodput_page import intervals_table
+from steadyrun.reports.page import COUNT, DURATION, TIME, Column, Table, Unit
+from steadyrun.reports.render import print_rows, print_wrapped
+from steadyrun.terminal import say
+
+_RATE = Unit(say_rate, round)
+_LISTED = 50
+_EXPLAINED = 6
+
+
+@dataclass(frozen=True)
+class FailureRate:
+    node_mtbf: float
+    source: str
+    """In words: where it was measured, or that it is assumed."""
+
+
+def checkpoints_json(found: Sequence[Checkpoint], rate: FailureRate) -> dict[str, Any]:
+    return {
+        "checkpoints": [_checkpoint_json(one, one.profile) for one in found if one.profile],
+        "scaling": _scaling(found).data(),
+        "node_mtbf_seconds": rate.node_mtbf,
+        "node_mtbf_source": rate.source,
+        "intervals": intervals_table(intervals(found, rate.node_mtbf)).data(),
+    }
+
+
+def print_checkpoints(found: Sequence[Checkpoint], rate: FailureRate) -> None:
+    print_rows(_list(found), None)
+    explained = _costliest(found)
+    for one in explained:
+        _explain(one)
+    for caveat in dict.fromkeys(caveats(one)[0] for one in explained):
+        print_wrapped(caveat)
+        say()
+    print_rows(_scaling(found))
+    if best := intervals(found, rate.node_mtbf):
+        print_rows(intervals_table(best))
+        print_wrapped(f"One node fails every {say_duration(rate.node_mtbf)}: {rate.source}.")
+
+
+def _checkpoint_json(one: Checkpoint, seen: Profile) -> dict[str, Any]:
+    return {
+        "id": one.id,
+        "job": one.job or None,
+        "kind": one.kind,
+        "start": iso(one.start),
+        "end": iso(one.end),
+        "bytes": one.bytes,
+        "bottleneck": one.bottleneck,
+        "evidence": one.evidence,
+        "missing": one.missing,
+        "export": one.export,
+        "nodes": one.nodes,
+        "gpus": one.gpus,
+        "asynchronous": one.asynchronous,
+        "partial": seen.partial,
+        "shared_with": seen.shared_with,
+        "duration_seconds": one.duration,
+        "paused_seconds": one.paused,
+        "step_seconds": seen.step,
+        "throughput": round(one.throughput),
+        "node_throughput": seen.node_throughput,
+        "link_speed": seen.link_speed,
+        "link_share": seen.link_share,
+        "queue_seconds": seen.queue_time,
+        "round_trip_seconds": seen.round_trip,
+        "usual_round_trip_seconds": seen.usual_round_trip,
+        "in_flight": seen.in_flight,
+        "backlog": seen.backlog,
+        "request_bytes": seen.request_size,
+        "dirty_bytes": seen.dirty_peak,
+        "per_node": [
+            {
+                "node": node.node,
+                "bytes": node.bytes,
+                "duration_seconds": node.seconds,
+                "throughput": node.throughput,
+                "link_share": node.link_share,
+                "queue_seconds": node.queue_time,
+                "round_trip_seconds": node.round_trip,
+            }
+            for node in seen.per_node
+        ],
+        "advice": [
+            {
+                "change": advice.change,
+                "text": advice.text,
+                "ceiling": advice.ceiling and round(advice.ceiling),
+                "seconds_saved": advice.seconds_saved and round(advice.seconds_saved),
+            }
+            for advice in advise(one)
+        ],
+        "caveats": caveats(one),
+    }
+
+
+def _list(found: Sequence[Checkpoint]) -> Table:
+    columns = [
+        Column("start", "Start (UTC)", TIME),
+        Column("job", "Job"),
+        Column("kind", "Kind"),
+        Column("nodes", "Nodes"),
+        Column("bytes", "Size", Unit(say_bytes)),
+        Column("duration", "Took", DURATION),
+        Column("paused", "GPUs still", DURATION),
+        Column("throughput", "In total", _RATE),
+        Column("link", "Link", Unit(say_share)),
+        Column("bottleneck", "Bottleneck"),
+    ]
+    rows = [
+        {
+            "start": one.start,
+            "job": one.job or None,
+            "kind": "async save" if one.asynchronous else one.kind,
+            "nodes": _nodes(one),
+            "bytes": one.bytes,
+            "duration": one.duration,
+            "paused": one.paused,
+            "throughput": one.throughput,
+            "link": one.link_share,
+            "bottleneck": one.bottleneck,
+        }
+        for one in found[-_LISTED:]
+    ]
+    cut = f": the last {_LISTED} of {len(found):,} (--json has all)" * (len(found) > _LISTED)
+    return Table("checkpoints", f"Checkpoints{cut}", columns, rows)
+
+
+def _nodes(one: Checkpoint) -> str:
+    movers = len(one.profile.per_node) if one.profile else one.nodes
+    return str(movers) if movers == one.nodes else f"{movers} of {one.nodes}"
+
+
+def _costliest(found: Sequence[Checkpoint]) -> list[Checkpoint]:
+    """For each job and bottleneck, the checkpoint that held up the most GPU time."""
+    worst: dict[tuple[str, str], Checkpoint] = {}
+    for one in sorted(found, key=lambda one: (-(one.paused or 0) * one.gpus, -one.duration)):
+        worst.setdefault((one.job, one.bottleneck), one)
+    return list(worst.values())[:_EXPLAINED]
+
+
+def _explain(one: Checkpoint) -> None:
+    whose = f" of job {one.job}" if one.job else ""
+    say(f"{one.bottleneck}: the {one.kind}{whose} at {say_time(one.start)}, on {one.export}")
+    print_wrapped(one.evidence, "  ")
+    for stage in stages(one):
+        print_wrapped(stage.figure, f"  {'>' if stage.limiting else ' '} {stage.name:<26}")
+    for advice in advise(one):
+        print_wrapped(advice.text, "  * ")
+    for caveat in caveats(one)[1:]:
+        print_wrapped(caveat, "  Note: ")
+    say()
+
+
+def _scaling(found: Sequence[Checkpoint]) -> Table:
+    columns = [
+        Column("export", "Export"),
+        Column("kind", "Kind"),
+        Column("nodes", "Nodes", COUNT),
+        Column("checkpoints", "Checkpoints", COUNT),
+        Column("throughput", "In total", _RATE),
+        Column("node_throughput", "A node", _RATE),
+        Column("knee", "Knee", Unit(lambda knee: "more nodes stop paying" * knee, numeric=False)),
+    ]
+    rows = [vars(point) for point in scaling(found)]
+    return Table("scaling", "Throughput against node count", columns, rows)

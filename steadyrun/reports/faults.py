@@ -1,0 +1,145 @@
+"""A fault: one time that a node was out, from a site's own list or from the store."""
+
+import re
+from dataclasses import dataclass, replace
+from datetime import UTC, tzinfo
+from pathlib import Path
+
+from collector.errors import InputError
+from collector.files.cells import AmbiguousError, Times
+from collector.files.opening import name_of
+from collector.files.sheets import read_rows
+from detectors.findings import Incident, Scope
+from recovery.history import Exclusion, NodeStage
+from steadyrun.reports.records import Records
+
+_NO_CAUSE = re.compile(
+    r"(unknown|undiagnosed|undetermined|no (fault|trouble) found|n/?a)\b|\W*$", re.I
+)
+_NO_END = re.compile(r"\W*|open|ongoing|pending|none|null|n/?a|na[nt]", re.I)
+_NEEDED = {
+    "node": ("node", "hostname", "host", "node_name", "node_id", "server", "machine"),
+    "start": (
+        "start",
+        "start_time",
+        "started_at",
+        "failed_at",
+        "onset",
+        "timestamp",
+        "time",
+        "date",
+    ),
+}
+_OPTIONAL = {
+    "end": ("end", "end_time", "ended_at", "repaired_at", "resolved_at", "fixed_at"),
+    "cause": ("cause", "kind", "reason", "fault", "description"),
+    "component": ("component", "part", "device"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    node: str
+    start: float
+    end: float | None = None
+    cause: str = ""
+    component: str = ""
+    evidence: tuple[str, ...] = ()
+    """Our findings, the kernel's lines, and what identifies the parts."""
+    share: float = 1.0
+    """Less than one where a job failed on several nodes and nothing says which was at fault."""
+    timed: bool = True
+    """Whether its source records repairs. If not, having no end does not mean that it lasts."""
+
+    @property
+    def diagnosed(self) -> bool:
+        return not _NO_CAUSE.match(self.cause)
+
+    @property
+    def lasting(self) -> bool:
+        return self.timed and self.end is None
+
+    @property
+    def repair(self) -> float | None:
+        return None if self.end is None else self.end - self.start
+
+
+def read_faults(path: Path | str, zone: tzinfo = UTC) -> list[Fault]:
+    """A CSV with a node and a start, oldest first. Times that name no zone are in `zone`."""
+    name = name_of(path)
+    rows = list(read_rows(path, _NEEDED, _OPTIONAL))
+    texts = [row[column] for _, row in rows for column in ("start", "end")]
+    try:
+        seconds = (Times(zone).read(texts) / 1000).tolist()
+    except AmbiguousError as error:
+        raise InputError(f"{name}, line {rows[error.place // 2][0]}: {error}.") from None
+    timed = any(seconds[1::2])
+    faults = [
+        _listed(f"{name}, line {line}", row, start, end, timed)
+        for (line, row), start, end in zip(rows, seconds[::2], seconds[1::2], strict=True)
+    ]
+    # Exports that were joined repeat rows.
+    return sorted(dict.fromkeys(faults), key=lambda fault: (fault.start, fault.node))
+
+
+def _listed(where: str, row: dict[str, str], start: float, end: float, timed: bool) -> Fault:
+    if not row["node"]:
+        raise InputError(f"{where}: names no node. Fill it in, or delete the row.")
+    for column, readable in (("start", start), ("end", end or _NO_END.fullmatch(row["end"]))):
+        if not readable:
+            raise InputError(
+                f"{where}: the {column} {row[column][:40]!r} is not a time. "
+                "Write it like 2026-03-02T14:30:00Z."
+            )
+    # An end given as a date alone is midnight, which is before a start on the same day.
+    if end and end < start - (0 if ":" in row["end"] else 86399):
+        raise InputError(f"{where}: the fault ends before it starts. Check both times.")
+    back = max(start, end) if end else None
+    return Fault(row["node"], start, back, row["cause"], row["component"], timed=timed)
+
+
+def faults_of(records: Records) -> list[Fault]:
+    """Exclusions, and the incidents that called for one in a dry run, a replay or at a cap."""
+    incidents = {incident.id: incident for incident in records.incidents}
+    faults = [_excluded(one, incidents.get(one.incident)) for one in records.exclusions]
+    acted_on = {exclusion.incident for exclusion in records.exclusions}
+    faults += [
+        _found(incident, incident.exclude_at)
+        for incident in records.incidents
+        if incident.scope is Scope.NODE and incident.exclude_at and incident.id not in acted_on
+    ]
+    return sorted(faults, key=lambda fault: (fault.start, fault.node))
+
+
+def _found(incident: Incident, start: float) -> Fault:
+    evidence = [text for one in incident.findings for text in (one.evidence, *one.lines)]
+    devices = dict.fromkeys(finding.device for finding in incident.findings if finding.device)
+    return Fault(
+        incident.subject,
+        start,
+        None if incident.ended_at is None else max(incident.ended_at, start),
+        cause=incident.kind.value if incident.code is None else f"{incident.kind}-{incident.code}",
+        component=", ".join(devices),
+        evidence=tuple(dict.fromkeys([incident.summary, *evidence])),
+    )
+
+
+def _excluded(exclusion: Exclusion, incident: Incident | None) -> Fault:
+    fault = Fault(
+        exclusion.node,
+        exclusion.excluded_at,
+        cause=exclusion.kind.value if exclusion.kind else "by hand",
+        evidence=(exclusion.reason,),
+    )
+    if incident and incident.scope is Scope.NODE:
+        fault = _found(incident, exclusion.excluded_at)
+    parts = [f"Parts: {', '.join(sorted(exclusion.hardware))}"] if exclusion.hardware else []
+    # Hardware that left the cluster was not repaired, and no longer waits for it.
+    gone = exclusion.stage is NodeStage.GONE
+    return replace(
+        fault,
+        node=exclusion.node,
+        end=None if gone else exclusion.released_at,
+        timed=not gone,
+        evidence=(*fault.evidence, *parts),
+    )

@@ -1,0 +1,82 @@
+"""What the reports are worked out from, whether it came from the store or from a site's files."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from detectors.checkpoints.checkpoint import Checkpoint
+from detectors.findings import Incident
+from recovery.history import OPEN_STAGES, Attempt, Exclusion
+
+if TYPE_CHECKING:
+    from steadyrun.store.database import Store
+
+Save = tuple[float, float, float | None]
+"""Its start, its end, and how long the GPUs stood still if that is known."""
+
+_RECENT = 14 * 86400
+_LONGEST_SAVE = 3 * 3600
+
+
+@dataclass(frozen=True)
+class Records:
+    since: float
+    until: float
+    attempts: Sequence[Attempt] = ()
+    """Every attempt of each chain that reaches into the span."""
+    saves: Mapping[str, Sequence[Save]] = field(default_factory=dict)
+    """By job, oldest first."""
+    checkpoints: Sequence[Checkpoint] = ()
+    """Those of the span's last two weeks, which say what a save costs now."""
+    exclusions: Sequence[Exclusion] = ()
+    incidents: Sequence[Incident] = ()
+    """Those that called for an exclusion or ended an attempt."""
+    fleet_size: int | None = None
+    assumed_interval: float = 3600
+    """Between checkpoints, for jobs in which none was ever seen."""
+
+    @cached_property
+    def chains(self) -> list[list[Attempt]]:
+        """Each chain's attempts in order, without those that were submitted after the span."""
+        by_chain = defaultdict(list)
+        for attempt in self.attempts:
+            if attempt.submitted_at <= self.until:
+                by_chain[attempt.chain].append(attempt)
+        return [sorted(chain, key=lambda one: one.number) for chain in by_chain.values()]
+
+
+def read_records(
+    store: "Store", since: float | None = None, until: float | None = None, *, jobs: bool = True
+) -> Records:
+    """The span is cut to what the store has seen. Without `jobs`, only what concerns nodes."""
+    from sqlmodel import col, or_, select
+
+    from steadyrun.store.checkpoints import read_checkpoints, read_pauses
+    from steadyrun.store.coverage import covered_span, fleet_size
+    from steadyrun.store.history import AttemptRow, find_attempts, find_exclusions
+    from steadyrun.store.incidents import IncidentRow, find_incidents
+
+    with store.reading() as session:
+        first, last = covered_span(session)
+        until = last if until is None else min(until, last)
+        since = min(max(since or 0, first), until)
+        reaches_in = or_(col(AttemptRow.stage).in_(OPEN_STAGES), col(AttemptRow.ended_at) >= since)
+        chains = select(AttemptRow.chain).where(reaches_in)
+        mattered = or_(
+            col(IncidentRow.exclude_at).is_not(None),
+            col(IncidentRow.id).in_(select(AttemptRow.incident)),
+        )
+        return Records(
+            since,
+            until,
+            attempts=find_attempts(session, col(AttemptRow.chain).in_(chains)) if jobs else (),
+            saves=read_pauses(session, since - _LONGEST_SAVE, until) if jobs else {},
+            checkpoints=read_checkpoints(session, max(since, until - _RECENT), until)
+            if jobs
+            else (),
+            exclusions=find_exclusions(session),
+            incidents=find_incidents(session, mattered),
+            fleet_size=fleet_size(session),
+        )

@@ -1,0 +1,148 @@
+"""Chains, and how often retrying worked when steadyrun, a person or the scheduler did it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import pairwise
+from statistics import median
+
+from recovery.history import OPEN_STAGES, Attempt, Outcome, Trigger
+from steadyrun.reports.estimates import Estimate, proportion
+from steadyrun.reports.goodput import cause_of
+from steadyrun.reports.records import Records
+from steadyrun.reports.timeline import interrupted
+
+
+class Result(StrEnum):
+    SUCCEEDED = "succeeded"
+    RUNNING = "running"  # and making progress
+    RECOVERING = "recovering"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class Chain:
+    id: str
+    job: str
+    attempts: tuple[Attempt, ...]
+    retried_by: tuple[Trigger, ...]
+    result: Result
+    causes: tuple[str, ...]
+    """Of each attempt that was cut short, in order."""
+    gaps: tuple[float, ...]
+    """From the end of each attempt to the start of the next."""
+
+
+@dataclass(frozen=True)
+class RetryFigures:
+    """The chains that one kind of retry had a part in."""
+
+    chains: int
+    recovered: int
+    failed: int
+    attempts: int
+    """The retries of this kind."""
+    median_gap: float | None
+
+    @property
+    def open(self) -> int:
+        """Still recovering or cancelled, and so counted neither way."""
+        return self.chains - self.recovered - self.failed
+
+    @property
+    def success(self) -> Estimate | None:
+        return proportion(self.recovered, self.recovered + self.failed)
+
+    @property
+    def success_rate(self) -> float | None:
+        return self.success.value if self.success else None
+
+
+@dataclass(frozen=True)
+class Retries:
+    chains: tuple[Chain, ...]
+    """Those with a failure or a retry, newest first."""
+    automatic: RetryFigures
+    manual: RetryFigures
+    scheduler: RetryFigures
+    causes: Mapping[str, int]
+    """How many attempts each cause ended, the most frequent first."""
+
+
+def retries(records: Records) -> Retries:
+    chains = [
+        _chain(attempts)
+        for attempts in records.chains
+        if (len(attempts) > 1 or interrupted(attempts[0])) and _reaches(attempts[-1], records.since)
+    ]
+    chains.sort(key=lambda chain: (-chain.attempts[-1].submitted_at, chain.id))
+    return Retries(
+        tuple(chains),
+        automatic=_figures(chains, Trigger.AUTOMATIC),
+        manual=_figures(chains, Trigger.MANUAL),
+        scheduler=_figures(chains, Trigger.SCHEDULER),
+        causes=dict(Counter(cause for chain in chains for cause in chain.causes).most_common()),
+    )
+
+
+def _reaches(last: Attempt, since: float) -> bool:
+    return last.stage in OPEN_STAGES or last.ended_at is None or last.ended_at >= since
+
+
+def _chain(attempts: Sequence[Attempt]) -> Chain:
+    return Chain(
+        id=attempts[0].chain,
+        job=str(attempts[-1].job),
+        attempts=tuple(attempts),
+        retried_by=tuple(dict.fromkeys(attempt.trigger for attempt in attempts[1:])),
+        result=_result(attempts[-1]),
+        causes=tuple(cause_of(attempt) for attempt in attempts if interrupted(attempt)),
+        gaps=tuple(gap for pair in pairwise(attempts) if (gap := _gap(*pair)) is not None),
+    )
+
+
+def _result(last: Attempt) -> Result:
+    if last.outcome is Outcome.SUCCEEDED:
+        return Result.SUCCEEDED
+    if last.outcome is Outcome.CANCELLED:
+        return Result.CANCELLED
+    if last.stage not in OPEN_STAGES:
+        return Result.FAILED
+    return Result.RUNNING if _worked(last) and not interrupted(last) else Result.RECOVERING
+
+
+def _worked(attempt: Attempt) -> bool:
+    return attempt.working_at is not None or attempt.progressed
+
+
+def _gap(before: Attempt, after: Attempt) -> float | None:
+    ended = before.failed_at if before.ended_at is None else before.ended_at
+    return None if ended is None or after.started_at is None else max(0.0, after.started_at - ended)
+
+
+def _figures(chains: Sequence[Chain], trigger: Trigger) -> RetryFigures:
+    own = [chain for chain in chains if trigger in chain.retried_by]
+    results = Counter(_result_for(chain, trigger) for chain in own)
+    pairs = [pair for one in own for pair in pairwise(one.attempts) if pair[1].trigger is trigger]
+    gaps = [gap for pair in pairs if (gap := _gap(*pair)) is not None]
+    return RetryFigures(
+        chains=len(own),
+        recovered=results[Result.SUCCEEDED] + results[Result.RUNNING],
+        failed=results[Result.FAILED],
+        attempts=len(pairs),
+        median_gap=median(gaps) if gaps else None,
+    )
+
+
+def _result_for(chain: Chain, trigger: Trigger) -> Result:
+    """Where retries of another kind followed, the last retry of this kind decides."""
+    last = max(n for n, attempt in enumerate(chain.attempts) if attempt.trigger is trigger)
+    if last == len(chain.attempts) - 1:
+        return chain.result
+    attempt, following = chain.attempts[last : last + 2]
+    if not interrupted(attempt):
+        return _result(attempt)
+    left_to_a_person = attempt.outcome is Outcome.FAILED and following.trigger is Trigger.MANUAL
+    return Result.RUNNING if _worked(attempt) and not left_to_a_person else Result.FAILED

@@ -1,0 +1,79 @@
+"""Each node's risk of failing again, from a self-exciting (Hawkes) model fitted on the past.
+
+A node that has failed before fails at a base rate, and each fault adds to that rate for a while.
+How much it adds over an hour, a day, a week and a month is fitted to the site's own faults,
+apart for faults whose cause was found and for those whose cause was not, since these were
+probably not repaired either. Only the time after a node's first fault is fitted, so the model
+need not know how many nodes never failed.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from steadyrun.reports.faults import Fault
+
+DAY = 86400.0
+HORIZON = 14 * DAY
+_MEMORIES = np.array([3600.0, DAY, 7 * DAY, 30 * DAY])
+# With little history the fit stays near these: one fault a year on each node, and one more for
+# every twenty faults in each memory. Each counts for as much as half an observed fault.
+_PRIOR_BASE_RATE = 1 / (365 * DAY)
+_PRIOR_FOLLOWERS = 0.05
+_PRIOR_WEIGHT = 0.5
+_ROUNDS = 100
+
+Floats = NDArray[np.float64]
+
+
+def risks(faults: Sequence[Fault], as_of: float) -> dict[str, float]:
+    """For each node, the chance of a fault within HORIZON. No fault may start after `as_of`."""
+    if not faults:
+        return {}
+    faults = sorted(faults, key=lambda fault: (fault.node, fault.start))
+    names, first, node = np.unique(
+        [fault.node for fault in faults], return_index=True, return_inverse=True
+    )
+    age = as_of - np.array([fault.start for fault in faults])
+    share = np.array([fault.share for fault in faults])
+    diagnosed = np.array([fault.diagnosed for fault in faults])
+    # One column for each kind of fault and each memory.
+    weight = np.repeat(np.column_stack([diagnosed, ~diagnosed]), len(_MEMORIES), 1) * share[:, None]
+    memory = np.tile(_MEMORIES, 2)
+    left = np.exp(-age[:, None] / memory)
+
+    repeat = age < age[first][node]
+    base_rate, followers = _fit(
+        _excitement(node, age, weight, memory)[repeat],
+        share[repeat],
+        watched=age[first].sum(),
+        spent=(weight * (1 - left)).sum(axis=0),
+    )
+    to_come = (weight * left * -np.expm1(-HORIZON / memory) * followers).sum(axis=1)
+    expected = base_rate * HORIZON + np.bincount(node, to_come)
+    return dict(zip(names.tolist(), (-np.expm1(-expected)).tolist(), strict=True))
+
+
+def _excitement(node: NDArray[np.intp], age: Floats, weight: Floats, memory: Floats) -> Floats:
+    """At each fault, the rate that the node's earlier faults would add at one follower each."""
+    # Laid end to end, too far apart to be remembered, all nodes take one running sum.
+    moment = node * (age.max() + 50 * memory.max()) - age
+    scaled = moment[:, None] / memory
+    with np.errstate(divide="ignore"):
+        running = np.logaddexp.accumulate(scaled + np.log(weight), axis=0)
+    running = np.vstack([np.full(len(memory), -np.inf), running])
+    excitement: Floats = np.exp(running[np.searchsorted(moment, moment)] - scaled) / memory
+    return excitement
+
+
+def _fit(excitement: Floats, share: Floats, watched: float, spent: Floats) -> tuple[float, Floats]:
+    """Expectation-maximisation: share each repeat among what may have led to it, then recount."""
+    sources = np.column_stack([np.ones(len(share)), excitement])
+    prior = np.array([_PRIOR_BASE_RATE, *[_PRIOR_FOLLOWERS] * len(spent)])
+    exposure = np.array([watched, *spent]) + _PRIOR_WEIGHT / prior
+    fitted = prior
+    for _ in range(_ROUNDS):
+        explained = fitted * ((share / (sources @ fitted)) @ sources)
+        fitted = (explained + _PRIOR_WEIGHT) / exposure
+    return float(fitted[0]), fitted[1:]

@@ -1,0 +1,65 @@
+"""Where a report comes from: the store, Slurm's accounting, or a site's list of faults."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from pathlib import Path
+
+from collector.files.opening import name_of, open_text
+from steadyrun.reports.faults import Fault, faults_of, read_faults
+from steadyrun.reports.records import Records, read_records
+
+_RECORDED = "recorded"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    kind: str
+    """That of the store, or `recorded` for a site's own file."""
+    records: Records
+    faults: Sequence[Fault]
+    warnings: Sequence[str] = ()
+
+
+def stored(url: str, since: float | None, until: float | None, *, jobs: bool) -> Source:
+    from steadyrun.store.database import Store
+
+    with Store.for_reading(url) as store:
+        records = read_records(store, since, until, jobs=jobs)
+        return Source(store.name, store.kind, records, _from(since, faults_of(records)))
+
+
+def fault_list(path: Path, zone: tzinfo, since: float | None, until: float) -> Source:
+    faults = read_faults(path, zone)
+    first = min(faults[0].start if faults else until, until)
+    records = Records(max(since or 0, first), until)
+    return Source(name_of(path), _RECORDED, records, _from(since, faults))
+
+
+def accounting(path: Path, zone: tzinfo, since: float | None, until: float | None) -> Source:
+    """A job that still runs is counted up to the last time in the file."""
+    from recovery.slurm.sacct import read_sacct
+
+    with open_text(path) as lines:
+        found = read_sacct(lines, name_of(path), zone)
+    times = [time for one in found.attempts for time in (one.started_at, one.ended_at) if time]
+    end = max(times) if until is None else min(until, max(times))
+    start = min(max(since or 0, min(times)), end)
+    records = Records(start, end, found.attempts, fleet_size=len(found.nodes) or None)
+    faults = [
+        Fault(
+            fault.node,
+            fault.at,
+            cause="node failure",
+            evidence=(f"It ended job {fault.job}.",),
+            share=fault.share,
+            timed=False,
+        )
+        for fault in found.faults
+    ]
+    return Source(name_of(path), _RECORDED, records, _from(since, faults), found.notes)
+
+
+def _from(since: float | None, faults: Iterable[Fault]) -> list[Fault]:
+    return [fault for fault in faults if since is None or fault.start >= since]
