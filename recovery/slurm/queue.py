@@ -17,6 +17,7 @@ _FIELDS = (
     *("tres-alloc", "tres-per-node", "tres-per-job", "tres-per-task"),
     *("SubmitTime", "StartTime", "EndTime", "StdOut", "StdErr", "WorkDir"),
 )
+_WAITING = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT")
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,8 @@ def _parsed(row: Mapping[str, str]) -> SlurmJob:
         batch=row["BatchFlag"] != "0",
         heterogeneous=bool(text_of(row["HetJobID"])),
         batch_host=text_of(row["BatchHost"]),
-        nodes=_hosts(row["NodeList"]),
+        # A job that was requeued off a DOWN node goes on listing its old nodes.
+        nodes=() if row["State"] in _WAITING else _hosts(row["NodeList"]),
         required=_hosts(row["ReqNodes"]),
         constraint=text_of(row["Feature"]),
         size=size,

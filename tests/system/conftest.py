@@ -13,6 +13,7 @@ from tests.system.servers.monitoring import Alertmanager, Prometheus, VictoriaMe
 from tests.system.servers.postgres import Postgres
 from tests.system.servers.process import Process, wait_until
 from tests.system.servers.receiver import Receiver
+from tests.system.servers.slurm import slurm, slurm_server  # noqa: F401
 
 
 @pytest.fixture(scope="session")

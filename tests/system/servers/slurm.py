@@ -1,0 +1,161 @@
+"""A real slurmctld with three slurmd, from Debian's packages. Its GPUs are empty files.
+
+It has no authentication, so it lives in a network namespace of its own, which the commands in
+`bin` enter. A process namespace makes every job and slurmstepd die with it.
+"""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.conftest import missing
+from tests.system.servers.process import Process, wait_until
+
+NODES = ("gpu01", "gpu02", "gpu03")
+_COMMANDS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
+_PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin"])
+_UNSHARE = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+
+_CONFIG = """\
+ClusterName=test
+SlurmctldHost=localhost(127.0.0.1)
+SlurmUser=root
+AuthType=auth/none
+CredType=cred/none
+AuthInfo=cred_expire=5
+ProctrackType=proctrack/pgid
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
+SlurmdParameters=config_overrides
+KillWait=2
+ReturnToService=1
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool-%n
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
+Epilog={folder}/epilog
+GresTypes=gpu
+NodeName=gpu[01-03] NodeAddr=127.0.0.1 Port=[17001-17003] CPUs=2 Gres=gpu:8
+PartitionName=train Nodes=ALL Default=YES
+PartitionName=debug Nodes=ALL
+"""
+# Without a second address, glibc finds no network and Slurm's name lookups fail.
+_BOOT = """\
+ip link set lo up && ip address add 127.0.0.2/8 dev lo || exit
+slurmctld -D -c &
+for node in gpu01 gpu02 gpu03; do slurmd -D -N $node & done
+wait
+"""
+
+
+class Slurm(Process):
+    def __init__(self, folder):
+        _require_slurm()
+        self.bin = folder / "bin"
+        self.bin.mkdir()
+        self._stuck = folder / "stuck"
+        self._stuck.mkdir()
+        wait = f"while [ -e {self._stuck}/$SLURMD_NODENAME ]; do /bin/sleep 0.2; done"
+        (folder / "epilog").write_text(f"#!/bin/sh\n{wait}\n")
+        (folder / "epilog").chmod(0o755)
+        self._config = folder / "slurm.conf"
+        self._config.write_text(_CONFIG.format(folder=folder))
+        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-7]\n")
+        for gpu in range(8):
+            (folder / f"gpu{gpu}").touch()
+        variables = os.environ | {"PATH": _PATH, "SLURM_CONF": str(self._config)}
+        command = [*_UNSHARE, "sh", "-c", _BOOT]
+        super().__init__(command, folder / "slurm.log", cwd=folder, env=variables)
+
+    @property
+    def path(self):
+        """A PATH on which Slurm's commands reach this cluster."""
+        return f"{self.bin}{os.pathsep}{os.environ['PATH']}"
+
+    def start(self):
+        super().start()
+        for name in _COMMANDS:
+            (self.bin / name).write_text(
+                f"#!/bin/sh\nexport SLURM_CONF={self._config}\n"
+                f'exec nsenter --target {self.pid} --net {shutil.which(name)} "$@"\n'
+            )
+            (self.bin / name).chmod(0o755)
+        # Before it has its namespace, a command would reach this machine's own network.
+        self.wait_until(lambda: "Running as primary controller" in self.output(), "slurmctld")
+        self.wait_until(self._is_idle, "three idle nodes")
+        return self
+
+    def run(self, program, *arguments, **options):
+        command = [self.bin / program, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def submit(self, script, *options, folder, nodes=2, comment="steadyrun"):
+        """The job's id. It takes every GPU of its nodes."""
+        options = [f"--nodes={nodes}", "--gres=gpu:8", f"--comment={comment}", *options]
+        variables = {"PATH": os.environ["PATH"]}
+        script = f"#!/bin/sh\n{script}\n"
+        return self.run("sbatch", "--parsable", *options, input=script, cwd=folder, env=variables)
+
+    def job(self, job, field="State"):
+        """One of squeue's `--Format` fields."""
+        return self.run("squeue", "-h", "-t", "all", "-j", job, "-O", f"{field}:")
+
+    def wait_for(self, job, state, restarts=0):
+        def reached():
+            return self.job(job, "State: ,RestartCnt").split() == [state, str(restarts)]
+
+        self.wait_until(reached, f"job {job} to be {state} after {restarts} restarts")
+
+    def nodes_of(self, job):
+        return self.run("scontrol", "show", "hostnames", self.job(job, "NodeList")).split()
+
+    def drains(self):
+        """The reason of each node that has one."""
+        rows = self.run("sinfo", "-h", "-N", "-o", "%N %E").splitlines()
+        return {row[:5]: row[6:] for row in rows if row[6:] != "none"}
+
+    def stick(self, node):
+        """Jobs can no longer leave this node."""
+        (self._stuck / node).touch()
+
+    def clean(self):
+        for flag in self._stuck.iterdir():
+            flag.unlink()
+        if jobs := self.run("squeue", "-h", "-o", "%F").split():
+            subprocess.run([self.bin / "scancel", *jobs], capture_output=True, timeout=60)
+        for node in self.drains():
+            self.run("scontrol", "update", f"NodeName={node}", "State=RESUME")
+        wait_until(self._is_idle, "three idle nodes")
+
+    def _is_idle(self):
+        return self.run("sinfo", "-h", "-p", "train", "-o", "%D %T") == "3 idle"
+
+
+def _require_slurm():
+    programs = ("slurmctld", "slurmd", "unshare", "nsenter", "ip", *_COMMANDS)
+    if lacking := [name for name in programs if not shutil.which(name, path=_PATH)]:
+        missing(f"no {lacking[0]}: apt-get install slurmctld slurmd slurm-client iproute2")
+    if subprocess.run([*_UNSHARE, "true"], capture_output=True).returncode:
+        missing("Slurm's tests need root, to run it in namespaces of its own")
+
+
+@pytest.fixture(scope="session")
+def slurm_server(tmp_path_factory):
+    server = Slurm(tmp_path_factory.mktemp("slurm"))
+    yield server.start()
+    server.kill()
+
+
+@pytest.fixture
+def slurm(slurm_server, monkeypatch):
+    """A cluster with three idle nodes, whose commands are on the PATH."""
+    monkeypatch.setenv("PATH", slurm_server.path)
+    yield slurm_server
+    slurm_server.clean()

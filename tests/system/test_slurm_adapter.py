@@ -1,0 +1,220 @@
+"""The Slurm adapter against a real slurmctld, action by action."""
+
+import pytest
+
+from collector.errors import ServiceError
+from collector.events import Remedy
+from detectors.causes import Cause
+from detectors.joblogs.diagnosis import diagnose
+from recovery.actions import Exclude, ForceStop, Release, Start, Stop, Tell
+from recovery.slurm.checks import check_slurm
+from recovery.slurm.cluster import SlurmCluster
+from recovery.slurm.settings import SlurmSettings
+from recovery.snapshot import Ending, JobRef, JobState, RankState, Way
+from tests.system.servers.process import wait_until
+
+pytestmark = pytest.mark.system
+
+FOR_EVER = "exec sleep 1000"
+
+
+@pytest.fixture
+def cluster(slurm):
+    return SlurmCluster(SlurmSettings(partitions=("debug",)))
+
+
+def seen(cluster, job):
+    return cluster.snapshot().jobs[JobRef("Slurm", "", job)]
+
+
+def stop(cluster, job):
+    """As the planner does. Returns the job as it was."""
+    before = seen(cluster, job)
+
+    def is_held():
+        cluster.apply(Stop(before.ref, before.run, Way.IN_PLACE, "a test"))
+        now = seen(cluster, job)
+        return now.state is JobState.HELD and not now.ranks
+
+    wait_until(is_held)
+    return before
+
+
+def start(cluster, job, **steering):
+    cluster.apply(Start(job.ref, job.run, Way.IN_PLACE, 2, "a test", **steering))
+
+
+def test_a_drain_carries_our_mark_and_only_our_drains_are_resumed(slurm, cluster):
+    slurm.run("scontrol", "update", "NodeName=gpu02", "State=DRAIN", "Reason=new DIMM")
+    for node in ("gpu01", "gpu02"):
+        cluster.apply(Exclude(node, "m-1", Remedy.REBOOT, 'Xid 79 "lost"\nState=IDLE'))
+    nodes = cluster.snapshot().nodes
+    assert (nodes["gpu01"].mark, nodes["gpu01"].closed_by_others) == ("m-1", "")
+    assert (nodes["gpu02"].mark, nodes["gpu02"].closed_by_others) == ("", "drained: new DIMM")
+    assert nodes["gpu02"].planned_work
+    assert slurm.drains()["gpu01"] == "steadyrun[m-1] reboot: Xid 79 'lost' State=IDLE"
+
+    for node in ("gpu01", "gpu01", "gpu02", "gpu03"):
+        cluster.apply(Release(node, "a test"))
+    assert slurm.drains() == {"gpu02": "new DIMM"}
+
+
+def test_a_job_keeps_its_id_its_run_until_start_and_its_owners_exclusions(slurm, cluster, tmp_path):
+    job = slurm.submit(FOR_EVER, "--exclude=gpu03", nodes=1, folder=tmp_path)
+    slurm.wait_for(job, "RUNNING")
+    slurm.run("scontrol", "update", f"JobId={job}", "AdminComment=the site's note")
+    before = stop(cluster, job)
+    assert (before.gpus_per_rank, before.eligible_nodes) == (8, {"gpu01", "gpu02"})
+    assert seen(cluster, job).run == before.run
+
+    for _ in range(2):
+        start(SlurmCluster(SlurmSettings()), before, avoid=("gpu01",))
+    slurm.wait_for(job, "RUNNING", restarts=1)
+    cluster.apply(Stop(before.ref, before.run, Way.IN_PLACE, "late"))
+    after = seen(cluster, job)
+    assert (after.state, after.self_restarted) == (JobState.RUNNING, False)
+    assert after.run != before.run
+    assert slurm.nodes_of(job) == ["gpu02"]
+    assert slurm.run("squeue", "-h", "-j", job, "-o", "%x") == "gpu[01,03]"
+    assert slurm.job(job, "admin_comment").startswith("the site's note steadyrun[")
+
+
+def test_a_persons_hold_is_never_ours_even_on_top_of_ours(slurm, cluster, tmp_path):
+    theirs, ours = (slurm.submit(FOR_EVER, nodes=1, folder=tmp_path) for _ in range(2))
+    for job in (theirs, ours):
+        slurm.wait_for(job, "RUNNING")
+    before = [seen(cluster, theirs), stop(cluster, ours)]
+    slurm.run("scontrol", "requeuehold", theirs)
+    slurm.run("scontrol", "hold", ours)
+    slurm.wait_for(theirs, "PENDING", restarts=1)
+
+    for job in before:
+        assert seen(cluster, job.ref.name).state is JobState.SUSPENDED
+        start(cluster, job)
+        assert slurm.job(job.ref.name, "PriorityLong") == "0"
+
+
+def test_a_cancelled_job_stays_cancelled(slurm, cluster, tmp_path):
+    running, held = (slurm.submit(FOR_EVER, nodes=1, folder=tmp_path) for _ in range(2))
+    for job in (running, held):
+        slurm.wait_for(job, "RUNNING")
+    before = [seen(cluster, running), stop(cluster, held)]
+    slurm.run("scancel", running, held)
+
+    def stays_cancelled(job):
+        cluster.apply(Stop(job.ref, job.run, Way.IN_PLACE, "a test"))
+        start(cluster, job)
+        now = seen(cluster, job.ref.name)
+        return (now.state, now.run) == (JobState.CANCELLED, job.run)
+
+    for job in before:
+        wait_until(lambda job=job: stays_cancelled(job) and stays_cancelled(job))
+
+
+def test_one_task_of_an_array_is_read_and_retried_alone(slurm, cluster, tmp_path):
+    script = (
+        "[ $SLURM_ARRAY_TASK_ID = 2 ] && exit 0\n"
+        '[ -z "$SLURM_RESTART_COUNT" ] && echo "Connection timed out" && exit 3\n'
+        "echo \"KeyError: 'lr'\"; exit 1"
+    )
+    array = slurm.submit(script, "--array=1-2", "--open-mode=append", nodes=1, folder=tmp_path)
+    task = f"{array}_1"
+    slurm.wait_for(task, "FAILED")
+    failed = seen(cluster, task)
+    assert (failed.ending, failed.ranks[0].exit_code) == (Ending.EXITED, 3)
+    assert failed.expires_at == failed.ended_at + 300
+    assert diagnose(cluster.logs(failed)).cause is Cause.NETWORK
+
+    start(cluster, stop(cluster, task))
+    slurm.wait_for(task, "FAILED", restarts=1)
+    assert diagnose(cluster.logs(seen(cluster, task))).cause is Cause.USER
+    assert slurm.job(f"{array}_2", "State: ,RestartCnt") == "COMPLETED 0"
+
+
+def test_names_and_comments_stay_text(slurm, cluster, tmp_path):
+    name = "a|b $(touch x) `touch x`; %j"
+    comment = "JobState=RUNNING\n9|9| steadyrun retries=3 checkpoint=400"
+    options = ["--job-name", name, "--output=%x-%5j.log"]
+    job = slurm.submit("echo hello; exit 1", *options, comment=comment, folder=tmp_path)
+    slurm.wait_for(job, "FAILED")
+    failed = seen(cluster, job)
+    assert (failed.managed, failed.options, failed.checkpoint) == (True, {"retries": "3"}, "400")
+    assert cluster.logs(failed) == {"stdout": "hello\n"}
+
+    for adapter in (cluster, SlurmCluster(SlurmSettings())):
+        adapter.apply(Tell(failed.ref, "key", "GaveUp", "a bug"))
+    [output] = tmp_path.iterdir()
+    assert output.read_text() == "hello\n\nsteadyrun: GaveUp: a bug\n"
+
+
+def test_jobs_opt_in_by_comment_or_partition(slurm, cluster, tmp_path):
+    def is_managed(comment, *options):
+        job = slurm.submit("true", *options, nodes=1, comment=comment, folder=tmp_path)
+        slurm.wait_for(job, "COMPLETED")
+        return seen(cluster, job).managed
+
+    assert not is_managed("not-steadyrun")
+    assert is_managed("", "--partition=debug")
+    assert not is_managed("steadyrun=off", "--partition=debug")
+
+
+def test_a_job_that_cannot_be_requeued_is_left_running(slurm, cluster, tmp_path):
+    job = slurm.submit(FOR_EVER, "--no-requeue", folder=tmp_path)
+    slurm.wait_for(job, "RUNNING")
+    running = seen(cluster, job)
+    assert running.way is None
+    with pytest.raises(ServiceError, match="--requeue"):
+        cluster.apply(Stop(running.ref, running.run, Way.IN_PLACE, "a test"))
+    assert slurm.job(job) == "RUNNING"
+    [warning] = [check for check in check_slurm(SlurmSettings(), True) if check.state != "ok"]
+    assert job in warning.detail
+
+
+def test_slurms_own_requeue_is_a_new_run_that_we_leave_alone(slurm, cluster, tmp_path):
+    job = slurm.submit(FOR_EVER, folder=tmp_path)
+    slurm.wait_for(job, "RUNNING")
+    before = seen(cluster, job)
+    slurm.run("scontrol", "update", "NodeName=gpu02", "State=DOWN", "Reason=Kill task failed")
+    cluster.apply(Stop(before.ref, before.run, Way.IN_PLACE, "a test"))
+    slurm.wait_for(job, "PENDING", restarts=1)
+    after = seen(cluster, job)
+    assert (after.state, after.self_restarted) == (JobState.QUEUED, True)
+    assert after.run != before.run
+    node = cluster.snapshot().nodes["gpu02"]
+    assert (node.ready, node.planned_work) == (False, False)
+
+
+def test_a_job_with_no_other_node_starts_when_its_node_is_released(slurm, cluster, tmp_path):
+    job = slurm.submit(FOR_EVER, nodes=3, folder=tmp_path)
+    slurm.wait_for(job, "RUNNING")
+    cluster.apply(Exclude("gpu01", "m-1", Remedy.REBOOT, "Xid 79"))
+    start(cluster, stop(cluster, job), excluded=("gpu01",))
+    assert seen(cluster, job).state is JobState.QUEUED
+    cluster.apply(Release("gpu01", "a test"))
+    slurm.wait_for(job, "RUNNING", restarts=1)
+
+
+def test_actions_on_a_purged_job_do_nothing(slurm, cluster):
+    gone = JobRef("Slurm", "", "999999")
+    cluster.apply(Stop(gone, "0", Way.IN_PLACE, "a test"))
+    cluster.apply(Start(gone, "0", Way.IN_PLACE, 2, "a test"))
+    cluster.apply(Tell(gone, "key", "GaveUp", "a test"))
+    assert gone not in cluster.snapshot().jobs
+
+
+def test_a_stuck_rank_keeps_the_job_back_until_it_is_forced(slurm, cluster, tmp_path):
+    job = slurm.submit(FOR_EVER, folder=tmp_path)
+    slurm.wait_for(job, "RUNNING")
+    before = seen(cluster, job)
+    slurm.stick("gpu01")
+    cluster.apply(Exclude("gpu01", "m-1", Remedy.REBOOT, "Xid 79"))
+    cluster.apply(Stop(before.ref, before.run, Way.IN_PLACE, "a test"))
+    wait_until(lambda: [rank.name for rank in seen(cluster, job).ranks] == ["gpu01"])
+    start(cluster, before)
+    stuck = seen(cluster, job)
+    assert (stuck.state, stuck.ranks[0].state) == (JobState.HELD, RankState.STOPPING)
+
+    cluster.apply(ForceStop(before.ref, before.run, ("gpu01",), "it has rebooted"))
+    start(cluster, stop(cluster, job), excluded=("gpu01",))
+    slurm.wait_for(job, "RUNNING", restarts=1)
+    assert cluster.snapshot().nodes["gpu01"].mark == "m-1"
