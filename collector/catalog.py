@@ -14,6 +14,7 @@ from collector.signals import CatalogRow, Signal, TelemetrySettings
 _NO_EVIDENCE = re.compile(
     r"(go|process|promhttp|scrape|prometheus|python|steadyrun|node_scrape|node_exporter|node_time"
     r"|node_timex|node_textfile|node_cpu|node_softnet|node_schedstat|node_cooling|node_systemd"
+    r"|node_memory_numa|node_zoneinfo|node_buddyinfo"
     r"|node_filesystem|node_mountstats|ipmi_scrape|DCGM_EXP_XID)_.*"
     r"|.*_(info|bucket|created|version|label|names|timestamp_seconds)|ALERTS.*"
     r"|node_network_(address|device|dormant|flags|iface|mtu|name|net_dev|protocol).*"

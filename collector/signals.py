@@ -40,6 +40,12 @@ def _pattern(text: str) -> str:
     return text
 
 
+def _even_step(seconds: float) -> float:
+    if seconds < 1 or seconds % 1 or 600 % seconds:
+        raise ValueError("must be whole seconds that divide 10 minutes, such as 5s, 30s or 2m")
+    return seconds
+
+
 Pattern = Annotated[str, AfterValidator(_pattern)]
 LabelName = Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")]
 
@@ -74,5 +80,5 @@ class TelemetrySettings(Section):
     """Other names and addresses of nodes, each with the scheduler's name for that node."""
     ignore: Pattern | None = None
     """A regular expression for the names of metrics that are not to be read."""
-    step: Annotated[Duration, Field(ge=1, le=600, multiple_of=1)] | None = None
+    step: Annotated[Duration, AfterValidator(_even_step)] | None = None
     """The time between rows. Default: 30 s, or less for a few nodes that are scraped faster."""

@@ -1,0 +1,1 @@
+"""Files of any kind, told apart by their content."""

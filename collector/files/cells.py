@@ -1,0 +1,152 @@
+"""Numbers and times as spreadsheets write them. What could mean two things is refused."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta, tzinfo
+from math import nan
+
+import numpy as np
+from numpy.typing import NDArray
+
+_NUMBER = re.compile(r"([-+]?[\d.,]*\d[.,]?(?:e[-+]?\d+)?)(?:%|°?[a-z/]{1,5})?")
+_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})+")
+_WELL_FORMED = {
+    point: re.compile(rf"[-+]?(\d*|\d{{1,3}}(\{mark}\d{{3}})+)(\{point}\d*)?(e[-+]?\d+)?")
+    for point, mark in (".,", ",.")
+}
+_SHORT_DATE = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(?:\d{4}|\d\d)\b")
+_HAS_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d|(?i:[a-z]{3}).*\b\d{4}\b|\d-(?i:[a-z]{3})-\d")
+_ROUNDED = re.compile(r"\d[.,]\d{1,6}E\+\d\d")
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)  # noqa: DTZ001
+_YEAR_3000 = 32503680000
+
+
+class AmbiguousError(ValueError):
+    def __init__(self, place: int, problem: str) -> None:
+        super().__init__(problem)
+        self.place = place
+
+
+def _tidy(text: str) -> str:
+    return unicodedata.normalize("NFKC", text[:80]).replace("\u2212", "-").strip()
+
+
+class Numbers:
+    """Learns from a file's numbers whether its decimal mark is a point or a comma."""
+
+    def __init__(self, points_are_usual: bool = True) -> None:
+        self._points_are_usual = points_are_usual
+        self._mark: str | None = None
+
+    @property
+    def plain(self) -> bool:
+        """Whether `1.234` can be taken as it is."""
+        return self._mark == "." or (self._mark is None and self._points_are_usual)
+
+    def read(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        """NaN for what is no number."""
+        matches = [_NUMBER.fullmatch(re.sub(r"[\s'’]", "", _tidy(text).lower())) for text in texts]
+        digits = [match[1] if match else "" for match in matches]
+        if not self._mark:
+            marks = [mark for mark in map(_decimal_mark, digits) if mark]
+            self._mark = max(".,", key=marks.count) if marks else None
+        return np.array([self._number(place, text) for place, text in enumerate(digits)], float)
+
+    def _number(self, place: int, text: str) -> float:
+        if not self._mark and _EITHER_WAY.fullmatch(text) and not (self.plain and "." in text):
+            raise AmbiguousError(
+                place,
+                f"{text} may have a decimal mark or a thousands mark. "
+                "Save the numbers without thousands marks, and with decimal points",
+            )
+        point = self._mark or "."
+        if not text or not _WELL_FORMED[point].fullmatch(text):
+            return nan
+        return float(text.replace("," if point == "." else ".", "").replace(",", "."))
+
+
+def _decimal_mark(digits: str) -> str | None:
+    if grouped := _GROUPED.fullmatch(digits):
+        return "," if grouped[1] == "." else "."
+    marks = re.findall("[.,]", digits)
+    return marks[-1] if marks and not _EITHER_WAY.fullmatch(digits) else None
+
+
+def epoch_milliseconds(numbers: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Unix seconds, milli-, micro- or nanoseconds, told apart by size. 0 for anything else."""
+    factors = np.select([numbers < 1e11, numbers < 1e14, numbers < 1e17], [1e3, 1, 1e-3], 1e-6)
+    milliseconds = np.rint(numbers * factors)
+    plausible = (numbers >= 1e8) & (milliseconds < _YEAR_3000 * 1000)
+    return np.where(plausible, milliseconds, 0).astype(np.int64)
+
+
+class Times:
+    """Learns from a file's dates whether the day comes before the month."""
+
+    def __init__(self, zone: tzinfo) -> None:
+        self.zone = zone
+        self.zone_assumed = False
+        self.repeated_hour = False
+        """Some time fell in the hour that comes twice when the clocks go back."""
+        self._day_first: bool | None = None
+
+    def read(self, texts: Sequence[str]) -> NDArray[np.int64]:
+        """Unix milliseconds; 0 for what is no time."""
+        texts = [_tidy(text) for text in texts]
+        for date in filter(None, map(_SHORT_DATE.match, texts)):
+            if self._day_first is None and (date[2] == "." or max(int(date[1]), int(date[3])) > 12):
+                self._day_first = int(date[3]) <= 12
+        return epoch_milliseconds(
+            np.array([self._seconds(*each) for each in enumerate(texts)], float)
+        )
+
+    def _seconds(self, place: int, text: str) -> float:
+        if _ROUNDED.fullmatch(text):
+            raise AmbiguousError(
+                place, f"the time {text} has lost its last digits. Format the column as a number"
+            )
+        date = _SHORT_DATE.match(text)
+        if date and self._day_first is None and int(date[1]) != int(date[3]):
+            raise AmbiguousError(
+                place, f"{date[0]} may have the day or the month first. Write dates like 2026-03-02"
+            )
+        try:
+            if re.fullmatch(r"\d{5}([.,]\d+)?", text):
+                days = float(text.replace(",", "."))
+                return self.of(_SPREADSHEET_EPOCH + timedelta(seconds=round(days * 86400)))
+            if not date and re.fullmatch(r"[\d., ']+(e\+?\d+)?", text, re.IGNORECASE):
+                return float(_unix_number(text))
+            return self.of(self._moment(text, bool(date)))
+        except (ValueError, OverflowError, OSError):
+            return nan
+
+    def _moment(self, text: str, short_date: bool) -> datetime:
+        try:
+            return datetime.fromisoformat(text)
+        except ValueError:
+            if not (short_date or _HAS_DATE.search(text)):
+                raise
+        from dateutil import parser
+
+        day_first = short_date and bool(self._day_first)
+        return parser.parse(text, dayfirst=day_first, tzinfos=_known_zone)  # type: ignore[arg-type]
+
+    def of(self, moment: datetime) -> float:
+        if moment.tzinfo is None:
+            moment, self.zone_assumed = moment.replace(tzinfo=self.zone), True
+            self.repeated_hour |= moment.utcoffset() != moment.replace(fold=1).utcoffset()
+        return moment.timestamp()
+
+
+def _known_zone(name: str | None, offset: int | None) -> tzinfo | int | None:
+    if name and offset is None:
+        raise ValueError(f"{name} names several zones")
+    return UTC if offset == 0 else offset
+
+
+def _unix_number(text: str) -> str:
+    text = re.sub(r"[ ']", "", text)
+    point = _decimal_mark(text) or "."
+    return text.replace("," if point == "." else ".", "").replace(",", ".")

@@ -1,0 +1,140 @@
+"""Tells what a file holds from its first bytes, and hands it to the reader for that."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from datetime import UTC
+from pathlib import Path
+
+from collector.errors import InputError
+from collector.files.defaults import Defaults
+from collector.files.opening import (
+    HEAD,
+    STDIN,
+    UnrecognisedError,
+    decoder_for,
+    name_of,
+    open_binary,
+)
+from collector.files.sheets import HEADER_WITHIN, LONG_FORM, SEPARATORS, find_columns, split_cells
+from collector.kernel.log import looks_like_kernel_log, read_kernel_log
+from collector.recording import Recording
+
+_EXPOSITION = re.compile(
+    r'^ *(?:# (?:HELP|TYPE) \w|[a-zA-Z_:][\w:]*+\{\w++="[^\n]*\} +[-+\dNI]'
+    r"|[a-zA-Z]+_[\w:]++ +[-+]?\d[\d.e+]*+(?: \d[\d.]*+)? *$)",
+    re.MULTILINE,
+)
+_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"')
+_ANSWER = re.compile(r'"(?:resultType|errorType|metric)"\s*:')
+_SAYS_NO_NODE = re.compile(r"(dmesg|kern|kernel|kmsg|messages|syslog|journal|metrics)", re.I)
+_ENDINGS = re.compile(r"(\.(log|txt|out|json|prom|dmesg)(\.\d+)?)*(\.(gz|bz2|xz|zst|lz4))?$", re.I)
+
+
+def read_paths(paths: Sequence[Path | str], defaults: Defaults, recording: Recording) -> None:
+    """In a folder, a file of another kind is noted and passed over; named, it is an error."""
+    for path in dict.fromkeys(paths):
+        if str(path) == STDIN or not Path(path).is_dir():
+            _read_file(path, defaults, recording)
+            continue
+        files, passed = list(_files_in(Path(path))), []
+        for file in files:
+            try:
+                _read_file(file, defaults, recording)
+            except UnrecognisedError:
+                passed.append(str(file.relative_to(path)))
+        if len(passed) == len(files):
+            raise InputError(f"{path}: no telemetry or kernel log in this folder. Check the path.")
+        if passed:
+            some = ", ".join(passed[:5]) + (f" and {len(passed) - 5} more" if passed[5:] else "")
+            recording.notes.append(f"{path}: passed over {some}: no telemetry or kernel log.")
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Check its permissions.") from None
+    for entry in entries:
+        if entry.name.startswith("."):
+            continue
+        if entry.is_file():
+            yield entry
+        elif entry.is_dir() and not entry.is_symlink():
+            yield from _files_in(entry)
+
+
+def _read_file(path: Path | str, defaults: Defaults, recording: Recording) -> None:
+    name, notes = name_of(path), recording.notes
+    with open_binary(path) as stream:
+        on_disk = str(path) != STDIN and Path(path).is_file()
+        saved_at = Path(path).stat().st_mtime if on_disk else time.time()
+        node = defaults.node or (_node_from(Path(path)) if on_disk else "unknown")
+        match _format(stream.peek(), name):
+            case "log":
+                zone = defaults.zone or UTC
+                log = read_kernel_log(stream, name=name, node=node, zone=zone, modified_at=saved_at)
+                recording.add_log(log)
+            case "parquet":
+                from collector.files.tables import read_parquet
+
+                file = Path(path) if on_disk and _is_bare_parquet(Path(path)) else None
+                recording.add_rows(read_parquet(stream, file, name, defaults, notes))
+            case "csv":
+                from collector.files.tables import read_csv
+
+                recording.add_rows(read_csv(stream, name, defaults, notes))
+            case "json":
+                from collector.files.answers import read_answers
+
+                recording.add_rows(read_answers(stream, name, defaults, node, notes))
+            case "exposition":
+                from collector.files.exposition import read_exposition
+
+                recording.add_rows(read_exposition(stream, name, defaults, node, saved_at, notes))
+
+
+def _format(head: bytes, name: str) -> str:
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    text = decoder_for(head).decode(head).replace("\ufeff", "")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if not text.strip() and len(head) < HEAD:
+        raise UnrecognisedError(
+            f"{name}: empty, so there is nothing to judge. Check how it was made."
+        )
+    columns = _header_columns(text)
+    if columns == len(LONG_FORM):
+        return "csv"
+    if _JSON.match(text) and _ANSWER.search(text):
+        return "json"
+    if _EXPOSITION.search(text) and text.lstrip().startswith(("# HELP", "# TYPE")):
+        return "exposition"
+    if looks_like_kernel_log(head):
+        return "log"
+    if _EXPOSITION.search(text):
+        return "exposition"
+    if columns:
+        return "csv"  # whose reader names the missing column
+    raise UnrecognisedError(
+        f"{name}: not a kind of file that steadyrun reads. Expected long-form CSV or Parquet, "
+        "Prometheus JSON or text, or a kernel log."
+    )
+
+
+def _header_columns(text: str) -> int:
+    """The most columns of long form that any early line names."""
+    lines = [line for line in text.split("\n")[:HEADER_WITHIN] if not _JSON.match(line)]
+    rows = (split_cells(line[:4096], mark) for line in lines for mark in SEPARATORS if mark in line)
+    return max((len(find_columns(cells, LONG_FORM)) for cells in rows), default=0)
+
+
+def _is_bare_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def _node_from(path: Path) -> str:
+    """`gpu07.log`, and also `gpu07/dmesg.txt`."""
+    stem = _ENDINGS.sub("", path.name) or path.name
+    return path.parent.name or stem if _SAYS_NO_NODE.fullmatch(stem) else stem

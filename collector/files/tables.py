@@ -1,0 +1,166 @@
+"""Long-form CSV and Parquet, a batch at a time."""
+
+import io
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from collector.errors import InputError
+from collector.files.cells import Numbers
+from collector.files.defaults import Defaults
+from collector.files.longform import Columns
+from collector.files.opening import FREE_BYTES, LARGEST_RATIO, text_blocks
+from collector.files.sheets import HEADER_WITHIN, LONG_FORM, Header, find_header, split_cells
+from collector.samples import LongForm
+
+_PARQUET_ROWS = 1 << 18
+_CSV_CHARACTERS = 4 << 20
+
+
+def read_parquet(
+    stream: BinaryIO, path: Path | None, name: str, defaults: Defaults, notes: list[str]
+) -> Iterator[LongForm]:
+    """`path` is None where the bytes come from a pipe or a decompressor, which cannot seek."""
+    from pyarrow.parquet import ParquetFile
+
+    with ExitStack() as stack:
+        try:
+            if path:
+                source = stack.enter_context(path.open("rb"))
+            else:
+                source = stack.enter_context(TemporaryFile(prefix="steadyrun-"))
+                shutil.copyfileobj(stream, source)
+            plain = ParquetFile(source)
+            _check_size(plain.metadata, source.seek(0, io.SEEK_END), name)
+            schema = plain.schema_arrow
+            columns = Columns(name, schema.names, defaults)
+            texts = [field.name for field in schema if not pa.types.is_nested(field.type)]
+            file = ParquetFile(
+                source, metadata=plain.metadata, read_dictionary=texts, pre_buffer=False
+            )
+            for group in range(file.num_row_groups):
+                for batch in file.iter_batches(_PARQUET_ROWS, [group], use_threads=False):
+                    yield columns.read(batch)
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise InputError(f"{name}: damaged Parquet ({cause}). Copy it again.") from None
+    notes += columns.notes()
+
+
+def _check_size(metadata: Any, size: int, name: str) -> None:
+    unpacked = sum(metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups))
+    if max(unpacked, metadata.num_rows * 16) > FREE_BYTES + LARGEST_RATIO * 16 * size:
+        raise InputError(
+            f"{name}: {metadata.num_rows:,} rows that unpack to far more than the file's size "
+            "allows. If you trust it, split it."
+        )
+
+
+def read_csv(
+    stream: BinaryIO, name: str, defaults: Defaults, notes: list[str]
+) -> Iterator[LongForm]:
+    blocks = text_blocks(stream, name)
+    lines = next(blocks, "").split("\n", HEADER_WITHIN)
+    header = find_header(lines[:HEADER_WITHIN], name, LONG_FORM)
+    columns = Columns(name, header.cells, defaults, Numbers(header.separator != ";"))
+    repeated_header = f"\n{lines[header.line - 1]}\n"
+    line = header.line + 1
+    for text in _whole_rows(chain(["\n".join(lines[header.line :])], blocks)):
+        tidied = _without_padding(f"\n{text}".replace(repeated_header, "\n\n"), header.separator)
+        yield from _rows(tidied[1:], line, header, columns, name)
+        line += text.count("\n")
+    notes += columns.notes()
+
+
+def _whole_rows(blocks: Iterator[str]) -> Iterator[str]:
+    """Larger blocks, which do not end inside a quoted cell unless its quote is never closed."""
+    text = ""
+    for block in blocks:
+        text += block
+        if len(text) > _CSV_CHARACTERS * (1 + text.count('"') % 2):
+            yield text
+            text = ""
+    yield text
+
+
+def _without_padding(text: str, separator: str) -> str:
+    """Arrow takes a quote after a space as text, and a row of bare separators as a row."""
+    mark = re.escape(separator)
+    if f'{separator} "' in text:
+        text = re.sub(rf'{mark} +"', f'{separator}"', text)
+    if any(f"\n{start}" in text for start in (separator, " ", "\t", '""', "#")):
+        text = re.sub(rf'\n(?:#.*|[{mark}" \t]+)(?=\n|\Z)', "\n", text)
+    return text
+
+
+def _rows(text: str, line: int, header: Header, columns: Columns, name: str) -> Iterator[LongForm]:
+    def where(row: int) -> str:
+        filled = [number for number, each in enumerate(text.split("\n"), line) if each]
+        return f"line {filled[min(row, len(filled) - 1)]}"
+
+    if not text.strip():
+        return
+    width, uneven = len(header.cells), set[int]()
+    try:
+        table = _parse(text, header.separator, width)
+    except pa.ArrowInvalid:
+        text, uneven = _evened(text, line, header)
+        if uneven:
+            columns.skip(
+                len(uneven), f"line {min(uneven)} does not have the header's {width} cells"
+            )
+            columns.rows += len(uneven)
+        if not text.strip():
+            return
+        try:
+            table = _parse(text, header.separator, width)
+        except pa.ArrowInvalid:
+            raise InputError(
+                f"{name}, from line {line}: not valid CSV. Check its quotes."
+            ) from None
+    for batch in table.combine_chunks().to_batches():
+        yield columns.read(batch, where)
+
+
+def _parse(text: str, separator: str, width: int) -> pa.Table:
+    from pyarrow import csv
+
+    data, names = text.encode(errors="replace"), [str(place) for place in range(width)]
+    return csv.read_csv(
+        pa.BufferReader(data),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            strings_can_be_null=True,
+            null_values=["", "NA", "N/A", "NaN", "nan", "null", "NULL"],
+        ),
+    )
+
+
+def _evened(text: str, first: int, header: Header) -> tuple[str, set[int]]:
+    """Fills short rows, drops a separator that ends every row, and blanks other uneven lines."""
+    separator, width = header.separator, len(header.cells)
+    lines = text.split("\n")
+    trailing = all(line.endswith(separator) for line in lines if line)
+    uneven = set()
+    for place, line in enumerate(lines):
+        cells = len(split_cells(line, separator)) if '"' in line else line.count(separator) + 1
+        if not line or (cells == width and line.count('"') % 2 == 0):
+            continue
+        cut_short = place == len(lines) - 1 or line.count('"') % 2
+        if cells < width and not cut_short:
+            lines[place] = line + separator * (width - cells)
+        elif trailing and cells > width and line.endswith(separator * (cells - width)):
+            lines[place] = line[: width - cells]
+        else:
+            lines[place] = ""
+            uneven.add(first + place)
+    return "\n".join(lines), uneven

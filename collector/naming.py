@@ -1,0 +1,82 @@
+"""One node is one node, whatever each exporter calls it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+_ADDRESS = re.compile(r"[\d.]+|.*:.*")
+_LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1")
+
+
+class Origin(NamedTuple):
+    """What a series says about where it comes from."""
+
+    names: tuple[str, ...]
+    """The values of its node labels, best first."""
+    instance: str
+    of_gpu: bool
+
+
+def host_of(instance: str) -> str:
+    """`gpu1:9100`, `[::1]:9100` and `http://gpu1:9100/metrics` without all but the host."""
+    found = re.fullmatch(r"(?:\w+://)?(?:\[(.+)\]|([^:/]+))(?::\d+)?(?:/.*)?", instance)
+    return (found[1] or found[2]) if found else instance
+
+
+class Directory:
+    """Finds a node by any of its names. An alias that two nodes share finds neither."""
+
+    def __init__(self, aliases: Iterable[tuple[str, str]] = ()) -> None:
+        self._exact: dict[str, set[str]] = defaultdict(set)
+        self._shortened: dict[str, set[str]] = defaultdict(set)
+        self.nodes: set[str] = set()
+        for alias, node in aliases:
+            self.nodes.add(node)
+            for name in (alias.lower(), node.lower()):
+                self._exact[name].add(node)
+                self._shortened[_short(name)].add(node)
+
+    def find(self, name: str) -> str | None:
+        if name in self.nodes:
+            return name
+        name = name.lower()
+        # gpu1 is gpu1.site-a, but gpu1.site-a is not gpu1.site-b.
+        found = self._exact.get(name) or self._exact.get(_short(name)) or self._shortened.get(name)
+        return next(iter(found)) if found and len(found) == 1 else None
+
+
+def _short(name: str) -> str:
+    return name if _ADDRESS.fullmatch(name) else name.partition(".")[0]
+
+
+def name_nodes(origins: Sequence[Origin], known: Mapping[str, str]) -> list[str | None]:
+    """The node of each origin; None where an exporter speaks for many and the series names none.
+
+    `known` maps aliases to the scheduler's names, which win. Next come the GPU exporter's.
+    """
+    scheduler = Directory(known.items())
+    gpus = Directory(
+        (alias, each.names[0]) for each in origins if each.of_gpu for alias in each.names
+    )
+    at_instance: dict[str, set[str]] = defaultdict(set)
+    at_host: dict[tuple[str, bool], set[str]] = defaultdict(set)
+    for each in origins:
+        if each.names and each.instance:
+            at_instance[each.instance].add(each.names[0])
+            at_host[host_of(each.instance), each.of_gpu].add(each.names[0])
+
+    def node(origin: Origin) -> str | None:
+        host = host_of(origin.instance)
+        of_gpus, of_others = at_host[host, True], at_host[host, False]
+        names = origin.names[:1] or at_instance[origin.instance] or of_gpus or of_others or {host}
+        if len(names) > 1:
+            return None
+        [name] = names
+        # Two names at one address are one node, unless the address is a tunnel's near end.
+        alone = len(of_gpus) <= 1 and len(of_others) <= 1 and not _LOOPBACK.fullmatch(host)
+        name = gpus.find(name) or (next(iter(of_gpus), name) if alone else name)
+        by_address = scheduler.find(host) if alone and host else None
+        return scheduler.find(name) or by_address or name or None
+
+    return [node(origin) for origin in origins]

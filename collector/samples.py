@@ -1,0 +1,163 @@
+"""Long form in Arrow (a time, a metric, a value and a column per label), turned into samples.
+
+Nothing here runs Python per row: a row's series is found by a hash that is added up from the
+dictionaries of its label columns.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from collector.files.defaults import Defaults
+from collector.history import History
+from collector.series import JOB_LABELS, UNUSED, Labels, Samples, SeriesIndex, concatenate
+from collector.signals import TelemetrySettings
+from collector.telemetry import Telemetry, join
+
+
+@dataclass(frozen=True)
+class Label:
+    """A column of labels, dictionary-encoded. An empty text is no label."""
+
+    texts: list[str]
+    codes: NDArray[np.integer[Any]]
+
+
+@dataclass(frozen=True)
+class LongForm:
+    times: NDArray[np.int64]
+    """Unix milliseconds; not above zero where the time is missing."""
+    values: NDArray[np.float64]
+    labels: Mapping[str, Label]
+    """The metric is the label `__name__`."""
+
+
+def long_form(
+    series: Sequence[Labels],
+    places: NDArray[np.intp],
+    times: NDArray[np.int64],
+    values: NDArray[np.float64],
+) -> LongForm:
+    """From each series' labels, and each sample's place among the series."""
+    labels = {}
+    for name in set[str]().union(*series):
+        found = [each.get(name, "") for each in series]
+        codes = {text: code for code, text in enumerate(dict.fromkeys(found))}
+        of_series = np.fromiter(map(codes.__getitem__, found), np.int32, len(found))
+        labels[name] = Label(list(map(_text, codes)), of_series[places])
+    return LongForm(times, values, labels)
+
+
+def numbers(column: pa.Array, kind: type[Any], missing: float) -> NDArray[Any]:
+    """A fixed-width column as it lies in memory. Arrow's own conversions would import pandas."""
+    if not len(column):
+        return np.empty(0, kind)
+    validity, data = column.buffers()[:2]
+    end = column.offset + len(column)
+    found = np.frombuffer(data, kind, end)[column.offset :]
+    if not column.null_count:
+        return found
+    valid = np.unpackbits(np.frombuffer(validity, np.uint8), count=end, bitorder="little")
+    return np.where(valid[column.offset :].view(np.bool_), found, kind(missing))
+
+
+def label(column: pa.Array) -> Label:
+    if column.null_count == len(column):
+        return Label([""], np.zeros(len(column), np.int8))
+    if not pa.types.is_dictionary(column.type):
+        column = column.dictionary_encode()
+    texts = [*map(_text, column.dictionary.to_pylist()), ""]
+    indices = column.indices if column.indices.type == pa.int32() else column.indices.cast("int32")
+    return Label(texts, numbers(indices, np.int32, len(texts) - 1))
+
+
+def _text(value: object) -> str:
+    """A column of GPU numbers with blanks in it comes out of pandas as 0.0, 1.0 and NaN."""
+    if isinstance(value, str):
+        text = value.strip()
+        return text[:-2] if text.endswith((".0", ",0")) and text[:-2].isdecimal() else text
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None or value != value else str(value)
+
+
+def samples_of(rows: LongForm, index: SeriesIndex) -> Samples:
+    """The rows that carry a signal or an event, and with them the jobs that they name."""
+    labels = {name: each for name, each in rows.labels.items() if name not in JOB_LABELS}
+    keys, places, describe = _distinct(labels, len(rows.times))
+    series = index.numbers(keys, describe)[places]
+    samples = Samples(series, rows.times, rows.values)
+    good = (series != UNUSED) & (rows.times > 0) & np.isfinite(rows.values)
+    jobs = {name: each for name, each in rows.labels.items() if name in JOB_LABELS}
+    if not good.any():
+        return concatenate([])
+    kept = samples if good.all() else samples[good]
+    carriers = np.flatnonzero(good & (index.table[:, 4][series] != UNUSED)) if jobs else []
+    if not len(carriers):
+        return kept
+    jobs = {name: Label(each.texts, each.codes[carriers]) for name, each in jobs.items()}
+    keys, places, describe = _distinct(jobs, len(carriers))
+    job_numbers = np.array(
+        [index.job_number(each) for each in describe(np.arange(len(keys)))], float
+    )
+    twins = index.table[:, 4][series[carriers]]
+    return concatenate([kept, Samples(twins, rows.times[carriers], job_numbers[places])])
+
+
+def _distinct(
+    labels: Mapping[str, Label], rows: int
+) -> tuple[NDArray[np.int64], NDArray[np.intp], Callable[[NDArray[np.intp]], Iterator[Labels]]]:
+    """The distinct label sets: their hashes, each row's place among them, and their texts."""
+    labels = {name: each for name, each in labels.items() if any(each.texts)}
+    # Files sorted by series repeat a label set for many rows, and only the first needs hashing.
+    changes = np.zeros(rows, np.bool_)
+    changes[:1] = True
+    for each in labels.values():
+        changes[1:] |= each.codes[1:] != each.codes[:-1]
+    heads = np.flatnonzero(changes)
+    in_runs = len(heads) < rows // 2
+    if not in_runs:
+        heads = np.arange(rows)
+    hashes = np.zeros(len(heads), np.int64)
+    for name, each in labels.items():
+        of_text = np.array([hash(f"{name}={text}") if text else 0 for text in each.texts])
+        hashes += of_text.take(each.codes[heads] if in_runs else each.codes)
+    coded = pa.Array.from_buffers(pa.int64(), len(hashes), [None, pa.py_buffer(hashes)])
+    coded = coded.dictionary_encode()
+    keys = numbers(coded.dictionary, np.int64, 0)
+    places = numbers(coded.indices, np.int32, 0).astype(np.intp)
+
+    def describe(chosen: NDArray[np.intp]) -> Iterator[Labels]:
+        example = np.empty(len(keys), np.intp)
+        example[places] = heads
+        texts = [
+            [each.texts[code] for code in each.codes[example[chosen]].tolist()]
+            for each in labels.values()
+        ]
+        for found in zip(*texts, strict=True) if texts else [()] * len(chosen):
+            yield {name: text for name, text in zip(labels, found, strict=True) if text}
+
+    return keys, np.repeat(places, np.diff(heads, append=rows)) if in_runs else places, describe
+
+
+def chunks_from(table: pa.Table, settings: TelemetrySettings | None = None) -> Iterator[Telemetry]:
+    """A table in memory, read as a Parquet file of the same columns would be."""
+    from collector.files.longform import Columns
+
+    settings = settings or TelemetrySettings()
+    columns = Columns("the table", table.column_names, Defaults(settings))
+    with closing(History(settings)) as history:
+        for batch in table.to_batches(1 << 18):
+            history.add(samples_of(columns.read(batch), history.index))
+        yield from history.chunks()
+
+
+def telemetry_from(table: pa.Table, settings: TelemetrySettings | None = None) -> Telemetry:
+    return join(list(chunks_from(table, settings)))

@@ -1,0 +1,195 @@
+"""Numbers each series once, so that its samples can travel as plain arrays."""
+
+import re
+import zlib
+from array import array
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from collector.catalog import Catalog, Row
+from collector.naming import Origin, host_of, name_nodes
+from collector.reported import REPORTING_METRICS
+from collector.signals import Signal, TelemetrySettings
+from collector.telemetry import Gpu
+from collector.xids import pci_address
+
+Labels = Mapping[str, str]
+T = TypeVar("T", bound=Hashable)
+
+UNUSED = -1
+JOB = Row("", Signal("job"))
+"""A node's job travels as one more series, whose value is a number for the job's name."""
+JOB_LABELS = ("hpc_job", "exported_pod", "exported_namespace", "pod", "namespace")
+GPU_LABELS = ("UUID", "pci_bus_id", "modelName")
+WITNESSES = frozenset({"gpu_utilization", "gpu_temperature", "gpu_power", "node_power"})
+"""The signals that every site has, from which a GPU's presence, identity and job are read."""
+
+# These change while the thing measured stays the same.
+_NO_PART = frozenset({"instance", "job", "container", "endpoint", "service", "prometheus_replica"})
+_POD_SUFFIX = re.compile(r"(-[bcdfghj-np-tv-z24-9]{5})?$")
+_RANK_SUFFIX = re.compile(r"(-(master|worker|launcher)(-\d+)?|-\d+)$")
+
+
+@dataclass(frozen=True)
+class Samples:
+    series: NDArray[np.int32]
+    times: NDArray[np.int64]
+    """Unix milliseconds."""
+    values: NDArray[np.float64]
+
+    def __getitem__(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "Samples":
+        return Samples(self.series[chosen], self.times[chosen], self.values[chosen])
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+
+def concatenate(parts: Iterable[Samples]) -> Samples:
+    parts = [Samples(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0)), *parts]
+    return Samples(
+        np.concatenate([part.series for part in parts]),
+        np.concatenate([part.times for part in parts]),
+        np.concatenate([part.values for part in parts]),
+    )
+
+
+class Numbered(Generic[T]):
+    def __init__(self) -> None:
+        self.items: list[T] = []
+        self._numbers: dict[T, int] = {}
+
+    def number(self, item: T) -> int:
+        number = self._numbers.setdefault(item, len(self.items))
+        if number == len(self.items):
+            self.items.append(item)
+        return number
+
+
+class SeriesIndex:
+    """Holds no labels: at 1,000 nodes they would outweigh the samples."""
+
+    def __init__(self, settings: TelemetrySettings) -> None:
+        self.settings = settings
+        self.catalog = Catalog(settings)
+        self.rows = Numbered[Row]()
+        self.origins = Numbered[Origin]()
+        self.texts = Numbered[str]()
+        """Of devices and parts."""
+        self.gpus: dict[int, Gpu] = {}
+        self.reporting: dict[int, Labels] = {}
+        """The labels of the few series that stand for events."""
+        self.job_names: dict[int, str] = {}
+        self.known_nodes: Mapping[str, str] = settings.node_aliases
+        self.table = np.empty((0, 5), np.int32)
+        """Per series: its row, origin, device, part, and the series that carries its job."""
+        self._keys = np.empty(0, np.int64)
+        self._numbers = np.empty(0, np.int32)
+        self._named: tuple[int, Mapping[str, str], list[str | None]] = (0, {}, [])
+
+    def numbers(
+        self, keys: NDArray[np.int64], describe: Callable[[NDArray[np.intp]], Iterable[Labels]]
+    ) -> NDArray[np.int32]:
+        """The series for these distinct hashes of labels. `describe` is asked about new ones."""
+        places = np.searchsorted(self._keys, keys)
+        known = np.zeros(len(keys), np.bool_)
+        inside = places < len(self._keys)
+        known[inside] = self._keys[places[inside]] == keys[inside]
+        if not known.all():
+            new = np.flatnonzero(~known)
+            new = new[np.argsort(keys[new])]
+            added = array("i")
+            numbers = [self._add(labels, added) for labels in describe(new)]
+            self.table = np.concatenate([self.table, np.array(added, np.int32).reshape(-1, 5)])
+            self._keys = np.insert(self._keys, places[new], keys[new])
+            self._numbers = np.insert(self._numbers, places[new], numbers)
+            places = np.searchsorted(self._keys, keys)
+        return self._numbers[places]
+
+    def _add(self, labels: Labels, added: "array[int]") -> int:
+        metric = labels.get("__name__", "")
+        names = (labels[name] for name in self.settings.node_labels if name in labels)
+        origin = self.origins.number(
+            Origin(
+                tuple(host_of(name) if ":" in name else name for name in names),
+                labels.get("instance", ""),
+                metric.startswith("DCGM_"),
+            )
+        )
+        number = len(self.table) + len(added) // 5
+        row = next((row for row in self.catalog.rows_for(metric) if row.takes(labels)), None)
+        if row is None:
+            if metric not in REPORTING_METRICS:
+                return UNUSED
+            self.reporting[number] = labels
+            added.extend((UNUSED, origin, UNUSED, UNUSED, UNUSED))
+            return number
+        device = self.texts.number("/".join(labels[name] for name in row.device if name in labels))
+        part = self.texts.number(self._part(row, labels))
+        witness = row.signal.name in WITNESSES
+        added.extend(
+            (self.rows.number(row), origin, device, part, number + 1 if witness else UNUSED)
+        )
+        if witness:
+            nothing = self.texts.number("")
+            added.extend((self.rows.number(JOB), origin, nothing, nothing, UNUSED))
+            if gpu := _gpu(labels):
+                self.gpus[number] = gpu
+        return number
+
+    def _part(self, row: Row, labels: Labels) -> str:
+        if row.parts is not None:
+            return "\0".join([labels.get(name, "") for name in row.parts])
+        skipped = _NO_PART.union(self.settings.node_labels, ["__name__"])
+        return "\0".join(value for name, value in sorted(labels.items()) if name not in skipped)
+
+    def job_number(self, labels: Labels) -> int:
+        """The same for one name in every run, so that ties on a shared node fall the same way."""
+        name = job_name(labels)
+        number = zlib.crc32(name.encode(errors="replace")) if name else 0
+        if name:
+            self.job_names[number] = name
+        return number
+
+    def nodes(self) -> list[str | None]:
+        """By origin. The same list is returned until something new is known."""
+        origins, known, _ = self._named
+        if origins != len(self.origins.items) or known != self.known_nodes:
+            names = name_nodes(self.origins.items, self.known_nodes)
+            self._named = len(names), self.known_nodes, names
+        return self._named[2]
+
+    def keep(self, kept: NDArray[np.bool_]) -> None:
+        """Forget the other series. Those that stay move up, in the same order."""
+        twins = self.table[:, 4]
+        kept[twins[twins != UNUSED]] = kept[twins != UNUSED]
+        moved = np.append(np.where(kept, np.cumsum(kept) - 1, UNUSED), UNUSED).astype(np.int32)
+        self.table = self.table[kept]
+        self.table[:, 4] = moved[self.table[:, 4]]
+        numbers = moved[self._numbers]
+        self._keys, self._numbers = self._keys[numbers != UNUSED], numbers[numbers != UNUSED]
+        self.gpus = {int(moved[n]): gpu for n, gpu in self.gpus.items() if kept[n]}
+        self.reporting = {int(moved[n]): each for n, each in self.reporting.items() if kept[n]}
+
+
+def _gpu(labels: Labels) -> Gpu | None:
+    uuid, pci = labels.get("UUID") or labels.get("uuid", ""), labels.get("pci_bus_id", "")
+    if not (uuid or pci):
+        return None
+    return Gpu(uuid, pci_address(pci) if pci else "", labels.get("modelName", ""))
+
+
+def job_name(labels: Labels) -> str:
+    """Slurm's job, or the pod's name without the suffixes that its controller added."""
+    if "hpc_job" in labels:
+        return labels["hpc_job"]
+    prefix = "exported_" if "exported_pod" in labels else ""
+    pod, namespace = labels.get(f"{prefix}pod", ""), labels.get(f"{prefix}namespace", "")
+    # Without honorLabels, `pod` names the exporter itself.
+    if not pod or (not prefix and "exporter" in pod):
+        return ""
+    name = _RANK_SUFFIX.sub("", _POD_SUFFIX.sub("", pod, count=1))
+    return f"{namespace}/{name}" if namespace else name
