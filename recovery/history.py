@@ -99,6 +99,7 @@ class Attempt:
     avoid: tuple[str, ...] = ()
     boot_ids: Mapping[str, str] = field(default_factory=dict)
     expires_at: float | None = None
+    lingers: bool = False
     options: Mapping[str, str] = field(default_factory=dict)
     manifest: Mapping[str, Any] = field(default_factory=dict, repr=False)
 

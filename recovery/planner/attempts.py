@@ -11,7 +11,7 @@ from recovery.snapshot import Job, JobState, Way
 # Shorter than the planner's memory, or a failed job that lingers would be found again as new.
 RETRIED_WITHIN = ATTEMPTS_REMEMBERED / 2
 
-_ALIVE = (JobState.QUEUED, JobState.RUNNING, JobState.RESTARTING)
+_ALIVE = (JobState.QUEUED, JobState.RUNNING, JobState.RESTARTING, JobState.HELD)
 _CLOSING = {
     JobState.SUCCEEDED: (Outcome.SUCCEEDED, "it succeeded"),
     JobState.CANCELLED: (Outcome.CANCELLED, "a person deleted or cancelled it"),
@@ -30,7 +30,10 @@ def follow_jobs(draft: Draft) -> None:
         if last and last.run == job.run and last.stage in OPEN_STAGES:
             _follow(draft, last, job)
     for attempt in draft.attempts_at(Stage.WAITING):
-        if not attempt.ordered and draft.now - attempt.stage_since > RETRIED_WITHIN:
+        if (
+            not (attempt.ordered or attempt.way)
+            and draft.now - attempt.stage_since > RETRIED_WITHIN
+        ):
             draft.change(attempt, stage=Stage.GAVE_UP, decision="it failed too long ago")
 
 
@@ -54,7 +57,7 @@ def begin(draft: Draft, job: Job, last: Attempt | None) -> Attempt:
             submitted_at=submitted_at,
             stage_since=draft.now,
             managed=job.managed,
-            checkpoint=job.checkpoint,
+            checkpoint=job.checkpoint or (chained.checkpoint if chained else ""),
             avoid=chained.avoid if chained and trigger is not Trigger.MANUAL else (),
         )
     )
@@ -72,7 +75,7 @@ def _is_new_attempt(draft: Draft, job: Job, last: Attempt | None) -> bool:
         if last.stage in (Stage.WAITING, Stage.GAVE_UP):
             return not last.ordered and progress.has_recovered(draft, last, job)
         return last.stage is Stage.CLOSED and job.state in _ALIVE
-    if job.state in (*_ALIVE, JobState.HELD) or (last and last.stage in OPEN_STAGES):
+    if job.state in _ALIVE or (last and last.stage in OPEN_STAGES):
         return True
     is_fresh = draft.now - (job.ended_at or 0) < RETRIED_WITHIN
     return job.state is JobState.FAILED and job.managed and is_fresh
@@ -110,6 +113,7 @@ def _follow(draft: Draft, attempt: Attempt, job: Job) -> None:
             manifest=manifest,
             expires_at=job.expires_at,
             options=job.options,
+            lingers=job.lingers,
         )
     if attempt.stage is Stage.LIVE:
         attempt = progress.follow(draft, attempt, job)
@@ -120,7 +124,7 @@ def _follow(draft: Draft, attempt: Attempt, job: Job) -> None:
         ended_at = attempt.ended_at or job.ended_at or draft.now
         attempt = draft.change(attempt, outcome=outcome)
         close(draft, attempt, Stage.CLOSED, decision, ended_at=ended_at)
-    elif job.state is JobState.HELD and attempt.stage in (Stage.LIVE, Stage.WAITING):
+    elif job.state is JobState.HELD and attempt.way is None:
         _adopt_held(draft, attempt, job)
     elif attempt.stage in (Stage.LIVE, Stage.WAITING):
         _follow_failure(draft, attempt, job)
@@ -154,14 +158,16 @@ def _follow_absent(draft: Draft, attempt: Attempt) -> None:
         return
     if expired and attempt.manifest and attempt.stage is not Stage.LIVE:
         draft.change(attempt, way=Way.RECREATE)
-    elif attempt.stage is Stage.LIVE and not (attempt.managed and _was_stricken(draft, attempt)):
+    elif attempt.stage is Stage.LIVE and not _may_have_failed(draft, attempt):
         close(draft, attempt, Stage.CLOSED, "it was deleted", outcome=Outcome.CANCELLED)
     else:
         # A person, or its time to live while we were not looking: only its owner can tell.
         if attempt.stage is Stage.LIVE:
             attempt = failures.record_unseen_failure(draft, attempt)
-        close(draft, attempt, Stage.GAVE_UP, "it was deleted before it could be retried")
+        how = "its scheduler purged it" if attempt.lingers else "it was deleted"
+        close(draft, attempt, Stage.GAVE_UP, f"{how} before it could be retried")
 
 
-def _was_stricken(draft: Draft, attempt: Attempt) -> bool:
-    return failures.fatal_fault(draft, attempt.nodes) is not None
+def _may_have_failed(draft: Draft, attempt: Attempt) -> bool:
+    is_stricken = failures.fatal_fault(draft, attempt.nodes) is not None
+    return attempt.managed and (attempt.lingers or is_stricken)

@@ -152,6 +152,7 @@ def _first_to_fail(diagnosis: Diagnosis, ranks: list[Rank], ended: list[Rank]) -
     """The node, or nothing where the order cannot be told."""
     host = diagnosis.host.partition(".")[0]
     for rank in ranks:
+        # A pod's hostname is its name, with or without the random ending.
         if host and host in (rank.name, rank.name.rpartition("-")[0], rank.node.partition(".")[0]):
             return rank.node
     burst = _last_burst(ended)

@@ -2,6 +2,7 @@
 
 from collector.events import Remedy
 from detectors.findings import Urgency
+from recovery.actions import Release
 from recovery.history import Exclusion, NodeStage
 from recovery.planner.draft import Draft, new_id
 from recovery.snapshot import Node
@@ -63,6 +64,9 @@ def _follow(draft: Draft, exclusion: Exclusion, node: Node | None) -> None:
             draft.change_exclusion(exclusion, NodeStage.EXCLUDED)
     elif not node.mark:
         _end(draft, exclusion, NodeStage.RELEASED, _A_PERSON, draft.now)
+        if not draft.paused:
+            reason = "a person removed our mark, so its remedy label goes too"
+            draft.actions.append(Release(node.name, reason, exclusion.incident, exclusion.id))
 
 
 def _end(draft: Draft, exclusion: Exclusion, stage: NodeStage, by: str, at: float) -> None:

@@ -9,6 +9,7 @@ from recovery.snapshot import JobState, Way
 
 # An order that no enforcing operator has taken up by then must not surprise anyone later.
 ORDER_LASTS = 600
+REFUSED = "refused"
 
 _STANDING = {
     OrderKind.PAUSE: "paused",
@@ -22,7 +23,7 @@ def settle_standing_orders(draft: Draft) -> None:
         if order.kind in _STANDING:
             draft.finish(order, _STANDING[order.kind])
         elif draft.now - order.at > ORDER_LASTS:
-            draft.finish(order, "refused: no enforcing operator took it up in time")
+            draft.finish(order, f"{REFUSED}: no enforcing operator took it up in time")
 
 
 def carry_out(draft: Draft) -> None:
@@ -42,7 +43,7 @@ def _signed(order: Order) -> str:
 def _exclude(draft: Draft, order: Order) -> str:
     name = order.target
     if name not in draft.snapshot.nodes:
-        return "refused: the scheduler knows no GPU node of that name"
+        return f"{REFUSED}: the scheduler knows no GPU node of that name"
     urgency = Urgency.NOW if order.urgent else Urgency.NEXT_CHECKPOINT
     if known := draft.excluded.get(name):
         stage = NodeStage.MARKING if known.stage is NodeStage.RELEASING else known.stage
@@ -61,7 +62,7 @@ def _exclude(draft: Draft, order: Order) -> str:
 def _release(draft: Draft, order: Order) -> str:
     exclusion = draft.excluded.get(order.target)
     if exclusion is None:
-        return "refused: steadyrun has not excluded that node"
+        return f"{REFUSED}: steadyrun has not excluded that node"
     draft.change_exclusion(
         exclusion, NodeStage.RELEASING, released_by=order.by, waits_for=_signed(order)
     )
@@ -73,12 +74,12 @@ def _retry(draft: Draft, order: Order) -> str:
     named = [ref for ref in known if order.target in (ref.name, str(ref), f"{ref.kind}/{ref}")]
     if len(named) != 1:
         choices = ", ".join(sorted(f"{ref.kind}/{ref}" for ref in named))
-        return f"refused: name one of {choices}" if named else "refused: no such job is known"
+        return f"{REFUSED}: name one of {choices}" if named else f"{REFUSED}: no such job is known"
     job, attempt = draft.snapshot.jobs.get(named[0]), draft.latest.get(named[0])
     if job and not job.managed:
-        return "refused: the job has not opted in"
+        return f"{REFUSED}: the job has not opted in"
     if job and job.state in (JobState.SUSPENDED, JobState.CANCELLED, JobState.SUCCEEDED):
-        return f"refused: the job is {job.state}"
+        return f"{REFUSED}: the job is {job.state}"
     if job and (attempt is None or attempt.run != job.run):
         attempt = failures.record_failure(draft, attempts.begin(draft, job, attempt), job)
     assert attempt
@@ -86,7 +87,7 @@ def _retry(draft: Draft, order: Order) -> str:
     if (job and job.way is None and job.state is not JobState.HELD) or not (
         job or attempt.manifest
     ):
-        return f"refused: {job.caveat if job else 'there is no copy of the job to put back'}"
+        return f"{REFUSED}: {job.caveat if job else 'there is no copy of the job to put back'}"
     _reopen(draft, attempt, _signed(order), is_absent=job is None)
     return "retrying"
 

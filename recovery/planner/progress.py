@@ -71,7 +71,7 @@ def _follow_work(draft: Draft, attempt: Attempt, job: Job, started_at: float) ->
     signs = [at for at in (activity.progress_at, checkpoint_at) if at and at > started_at]
     return draft.change(
         attempt,
-        checkpoint=job.checkpoint,
+        checkpoint=job.checkpoint or attempt.checkpoint,
         checkpoint_at=checkpoint_at,
         working_at=attempt.working_at or min(signs, default=None),
         progressed=attempt.progressed or checkpoint_at is not None,

@@ -67,7 +67,11 @@ def _why_it_cannot_write(draft: Draft, attempt: Attempt, rank: Rank) -> str:
 def _start(draft: Draft, attempt: Attempt) -> None:
     attempt = draft.change(attempt, ended_at=attempt.ended_at or draft.now)
     excluded = [draft.excluded[node] for node in attempt.nodes if node in draft.excluded]
-    if any(one.stage is NodeStage.MARKING for one in excluded) and not draft.paused:
+    # A node that others have closed may have no room for our mark, and needs none.
+    unmarked = (
+        draft.snapshot.nodes[one.node] for one in excluded if one.stage is NodeStage.MARKING
+    )
+    if any(not node.closed_by_others for node in unmarked) and not draft.paused:
         return
     attempt = draft.change(attempt, stage=Stage.STARTING)
     draft.actions.append(

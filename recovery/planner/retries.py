@@ -2,6 +2,7 @@
 
 from detectors.causes import Cause
 from detectors.findings import Kind
+from recovery.actions import Stop
 from recovery.history import Attempt, Budget, Outcome, Stage
 from recovery.planner import budgets, failures
 from recovery.planner.draft import Draft
@@ -13,6 +14,7 @@ from recovery.snapshot import Job, JobState, Way
 _STEERABLE = (Cause.NETWORK, Cause.HANG, Cause.HARDWARE)
 # Schedulers round times down to the second, and a sample may be stamped before it is taken.
 _CLOCK_SLACK = 2
+_EXPIRY_MARGIN = 150
 
 
 def decide_retries(draft: Draft) -> None:
@@ -32,17 +34,18 @@ def decide_retries(draft: Draft) -> None:
 
 def _decide(draft: Draft, attempt: Attempt, job: Job | None) -> None:
     has_evidence = attempt.rule in (failures.NODE_FAULT, failures.HUNG)
-    if not has_evidence and _awaits_telemetry(draft, attempt):
+    is_held = job is not None and job.state is JobState.HELD
+    if not has_evidence and _awaits_telemetry(draft, attempt) and not _is_expiring(draft, job):
         draft.change(attempt, decision="waits for telemetry newer than the failure")
         return
-    if not has_evidence and draft.policy.failed_jobs is not Mode.ENFORCE:
+    if not has_evidence and not is_held and draft.policy.failed_jobs is not Mode.ENFORCE:
         stage = Stage.CLOSED if draft.policy.failed_jobs is Mode.OFF else Stage.GAVE_UP
         draft.change(attempt, stage=stage, decision="policy.failed_jobs allows no retry")
         return
     lacking = nodes_lacking(draft, job) if job else 0
     if lacking and attempt.started_at is None and attempt.number > 1:
         # It never had all of its ranks. That is not its failure, and would only happen again.
-        draft.change(attempt, decision=f"waits for {counted(lacking, 'more node')}")
+        _wait(draft, attempt, job, f"waits for {counted(lacking, 'more node')}")
         return
     suspect = _keeps_failing_first(draft, attempt, job)
     sizes, _ = budgets.read_options(attempt.options, draft.policy)
@@ -50,18 +53,32 @@ def _decide(draft: Draft, attempt: Attempt, job: Job | None) -> None:
         attempt, draft.earlier(attempt), sizes, draft.policy, steered=bool(suspect)
     )
     outage = failures.storage_incident(draft, attempt, Kind.NFS_HUNG, Kind.NFS_SLOW)
-    if not verdict.retry:
+    if not verdict.retry and not is_held:
         draft.change(attempt, stage=Stage.GAVE_UP, decision=verdict.why)
     elif attempt.cause is Cause.STORAGE and outage:
-        draft.change(attempt, decision=f"waits for storage to be healthy: {outage.summary}")
+        _wait(draft, attempt, job, f"waits for storage to be healthy: {outage.summary}")
     elif draft.now < (attempt.detected_at or 0) + verdict.backoff:
-        draft.change(attempt, decision=f"backs off for {verdict.backoff:.0f} s ({verdict.why})")
+        _wait(draft, attempt, job, f"backs off for {verdict.backoff:.0f} s ({verdict.why})")
     elif suspect:
         attempt = draft.change(attempt, avoid=(*attempt.avoid, suspect))
         why = f"{verdict.why}, away from {suspect}, which keeps failing first"
         _retry(draft, attempt, job, why, verdict.budget)
     else:
         _retry(draft, attempt, job, verdict.why, verdict.budget)
+
+
+def _wait(draft: Draft, attempt: Attempt, job: Job | None, why: str) -> None:
+    """A job that its scheduler would purge meanwhile, and that we cannot copy, waits held."""
+    attempt = draft.change(attempt, decision=why)
+    if job and (job.state is JobState.HELD or _is_expiring(draft, job)):
+        draft.change(attempt, way=Way.IN_PLACE)
+        draft.actions.append(Stop(job.ref, job.run, Way.IN_PLACE, attempt.reason, attempt.incident))
+
+
+def _is_expiring(draft: Draft, job: Job | None) -> bool:
+    if job is None or job.manifest or job.way is not Way.IN_PLACE or job.expires_at is None:
+        return False
+    return draft.now > job.expires_at - _EXPIRY_MARGIN
 
 
 def _retry(draft: Draft, attempt: Attempt, job: Job | None, why: str, spent: Budget | None) -> None:

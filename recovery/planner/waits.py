@@ -77,7 +77,11 @@ def _gave_up(draft: Draft, attempt: Attempt, job: Job | None) -> None:
     unsafe = job is not None and job.way is None
     topic = Topic.CANNOT_RESTART if unsafe and page else Topic.GAVE_UP
     run = job.inspect_command if job and unsafe else command("retry", attempt.job)
-    _notice(draft, attempt, topic, summary, "Remove the cause, then run it again.", run, page=page)
+    step = "Remove the cause, then run it again."
+    if job is None:
+        step = "If it should still run, submit it again."
+        run = run if attempt.manifest else ""
+    _notice(draft, attempt, topic, summary, step, run, page=page)
     if job and job.managed and not draft.paused:
         message = "\n".join([summary, *attempt.lines])
         draft.actions.append(Tell(job.ref, attempt.id, "GaveUp", message, attempt.incident))

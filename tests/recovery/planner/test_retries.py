@@ -1,0 +1,225 @@
+from dataclasses import replace
+
+import pytest
+
+from detectors.causes import Cause, Diagnosis, Retry
+from detectors.findings import Kind, Scope
+from recovery.actions import Start, Stop, Tell
+from recovery.history import Stage, Trigger
+from recovery.plan import Topic
+from recovery.snapshot import Ending, JobState
+from tests.recovery.planner.world import BUG, TIMEOUT
+
+STORAGE = Diagnosis(Cause.STORAGE, Retry.YES, "stale-handle", "a file handle went stale")
+DISK_FULL = Diagnosis(Cause.STORAGE, Retry.NO, "disk-full", "the disk is full")
+PORT = Diagnosis(Cause.USER, Retry.ONCE, "port", "the port is in use")
+NAN = Diagnosis(Cause.USER, Retry.ONCE_AFTER_PROGRESS, "nan", "the loss is NaN")
+
+
+def is_retried(world, job, diagnosis=None, **how):
+    starts = len(world.done(Start))
+    world.fail(job, diagnosis, **how)
+    world.run(900, step=15)
+    return len(world.done(Start)) == starts + 1
+
+
+def another_timeout(number):
+    return replace(TIMEOUT, rule=f"timeout {number}")
+
+
+def test_a_timeout_is_retried_at_once_and_taints_nothing(world):
+    job = world.submit()
+    world.fail(job, TIMEOUT)
+    world.run(15)
+    assert world.jobs[job].state is JobState.RUNNING
+    assert not world.marked()
+    first, second = world.attempts(job)
+    assert (first.cause, first.stage) == (Cause.NETWORK, Stage.RETRIED)
+    assert (second.chain, second.number, second.trigger) == (first.chain, 2, Trigger.AUTOMATIC)
+
+
+def test_a_users_bug_is_not_retried_and_its_owner_gets_the_lines(world):
+    job = world.submit()
+    world.fail(job, BUG)
+    world.run()
+    assert not world.done(Stop)
+    notice = world.notice(Topic.GAVE_UP)
+    assert (notice.lines, notice.page) == (BUG.lines, False)
+    assert BUG.lines[0] in world.done(Tell)[0].reason
+
+
+def test_a_job_that_has_not_opted_in_is_untouched(world):
+    job = world.submit(managed=False)
+    world.fault("n1")
+    world.run()
+    assert not is_retried(world, job, TIMEOUT)
+    assert {action.node for action in world.applied} == {"n1"}
+
+
+def test_a_log_that_blames_the_hardware_excludes_no_node(world):
+    job = world.submit()
+    assert is_retried(world, job, Diagnosis(Cause.HARDWARE, Retry.YES, "ecc", "ECC", host="n1"))
+    assert not world.marked()
+
+
+def test_a_failed_job_waits_for_its_xid_to_be_scraped(world):
+    job = world.submit()
+    world.telemetry_at = world.now
+    world.fail(job, TIMEOUT)
+    world.run(30)
+    assert not world.done(Stop)
+    world.fault("n2")
+    world.run(20)
+    assert world.nodes_of(job) == {"n0", "n1", "n3", "n4"}
+    assert world.attempts(job)[0].cause is Cause.HARDWARE
+
+
+def test_it_waits_a_minute_at_most_for_telemetry(world):
+    job = world.submit()
+    world.telemetry_at = world.now
+    world.fail(job, TIMEOUT)
+    world.run(55)
+    assert not world.done(Stop)
+    world.run(10)
+    assert world.done(Stop)
+
+
+def test_backoff_doubles_and_the_budget_ends_the_chain(make_world):
+    world = make_world(retries=3)
+    job, waits = world.submit(), []
+    for number in range(3):
+        world.fail(job, another_timeout(number))
+        failed_at = world.now
+        while world.jobs[job].state is JobState.FAILED:
+            world.cycle()
+        waits.append(world.now - failed_at - 5)
+        world.run(20)
+    assert waits == [0, 30, 60]
+    world.fail(job, another_timeout(3))
+    world.run()
+    assert world.notice(Topic.GAVE_UP).page
+    assert "3 retries without progress are spent" in world.notice(Topic.GAVE_UP).summary
+
+
+@pytest.mark.parametrize("progress", ["checkpoint", "long run"])
+def test_progress_refills_the_budget(make_world, progress):
+    world = make_world(retries=1)
+    job = world.submit()
+    for _ in range(3):
+        world.checkpoint(job) if progress == "checkpoint" else world.cycle(3600)
+        assert is_retried(world, job, TIMEOUT)
+    assert not is_retried(world, job, another_timeout(1))
+
+
+def test_the_same_failure_twice_without_progress_ends_the_chain(world):
+    job = world.submit()
+    assert [is_retried(world, job, TIMEOUT) for _ in range(2)] == [True, False]
+    assert "same way twice" in world.attempts(job)[-1].decision
+
+
+def test_a_job_is_steered_away_from_a_node_that_keeps_failing_first(world):
+    job = world.submit()
+    assert is_retried(world, job, TIMEOUT, first="n2")
+    assert "n2" in world.nodes_of(job)
+    assert is_retried(world, job, TIMEOUT, first="n2")
+    assert world.nodes_of(job) == {"n0", "n1", "n3", "n4"}
+    assert not world.marked()
+
+
+def test_unknown_failures_have_a_small_budget_apart_from_the_infrastructures(world):
+    job = world.submit()
+    assert [is_retried(world, job) for _ in range(2)] == [True, True]
+    assert is_retried(world, job, TIMEOUT)
+    assert not is_retried(world, job)
+
+
+def test_preemption_spends_no_budget_whatever_the_peers_log(make_world):
+    world = make_world(retries=0, own_retries=0)
+    job = world.submit()
+    assert all(is_retried(world, job, TIMEOUT, ending=Ending.PREEMPTED) for _ in range(8))
+
+
+def test_a_time_limit_is_retried_only_after_a_checkpoint_and_a_deadline_never(world):
+    job, other = world.submit(), world.submit("other")
+    world.checkpoint(job)
+    world.checkpoint(other)
+    assert is_retried(world, job, ending=Ending.TIME_LIMIT)
+    assert not is_retried(world, job, ending=Ending.TIME_LIMIT)
+    assert not is_retried(world, other, ending=Ending.DEADLINE)
+
+
+def test_exit_code_93_is_never_retried(world):
+    assert not is_retried(world, world.submit(), TIMEOUT, exit_code=93)
+
+
+def test_a_port_in_use_gets_one_retry(world):
+    job = world.submit()
+    assert [is_retried(world, job, PORT) for _ in range(2)] == [True, False]
+
+
+def test_nan_gets_one_retry_and_only_after_progress(world):
+    fresh, old = world.submit("fresh"), world.submit("old")
+    assert not is_retried(world, fresh, NAN)
+    world.checkpoint(old)
+    assert is_retried(world, old, NAN)
+    world.cycle(7200)
+    assert not is_retried(world, old, NAN)
+
+
+def test_a_storage_failure_waits_for_storage_aloud_and_is_not_lost_meanwhile(world):
+    job = world.submit()
+    world.shared_trouble(Scope.FLEET, "nas:/ckpt", Kind.NFS_HUNG)
+    world.fail(job, STORAGE)
+    world.run(2400, step=30)
+    assert not world.done(Start)
+    assert "waits for storage" in world.notice(Topic.RECOVERY_OVERDUE).summary
+    world.incidents.clear()
+    world.run()
+    assert world.jobs[job].state is JobState.RUNNING
+
+
+def test_a_timeout_during_a_storage_outage_is_the_storages(world):
+    job = world.submit()
+    world.shared_trouble(Scope.FLEET, "nas:/ckpt", Kind.NFS_HUNG)
+    assert not is_retried(world, job, TIMEOUT)
+    assert world.attempts(job)[0].cause is Cause.STORAGE
+
+
+def test_a_full_disk_goes_to_the_owner_at_once(world):
+    world.fail(world.submit(), DISK_FULL)
+    world.cycle()
+    assert not world.notice(Topic.GAVE_UP).page
+
+
+def test_a_job_can_change_its_budget_within_the_sites_cap(make_world):
+    world = make_world(retries=0, max_retries=1)
+    job = world.submit(options={"retries": "50", "own-retries": "many", "colour": "red"})
+    told = world.done(Tell)[0].reason
+    assert all(words in told for words in ("allows 1, not 50", "'many' is not", "colour is not"))
+    assert [is_retried(world, job, another_timeout(n)) for n in range(2)] == [True, False]
+
+
+def test_failed_jobs_can_be_left_to_alerts(make_world):
+    world = make_world(failed_jobs="alert")
+    assert not is_retried(world, world.submit(), TIMEOUT)
+    assert world.notice(Topic.GAVE_UP)
+
+
+def test_a_job_that_failed_long_before_we_looked_is_left_alone(world):
+    job = world.submit()
+    world.fail(job, TIMEOUT)
+    world.change_job(job, expires_at=None)
+    world.history = type(world.history)()
+    world.cycle(2 * 86400)
+    assert not world.applied
+    assert not world.attempts(job)
+
+
+def test_at_the_cap_a_failed_job_still_keeps_off_the_faulty_node(world):
+    job = world.submit()
+    world.fault("n9")
+    world.cycle()
+    world.fault("n1")
+    assert is_retried(world, job, TIMEOUT)
+    assert world.marked() == {"n9"}
+    assert "n1" not in world.nodes_of(job)

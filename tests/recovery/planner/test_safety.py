@@ -1,0 +1,135 @@
+"""The safety rules hold under any order of faults, crashes and people's doings."""
+
+from dataclasses import replace
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+from detectors.findings import Kind, Scope, Urgency
+from recovery.actions import Exclude, ForceStop, Release, Start, Stop
+from recovery.history import OPEN_STAGES, OrderKind
+from recovery.plan import Topic
+from recovery.snapshot import Ending, JobState, Way
+from tests.recovery.planner.world import BUG, SCHEDULERS, TIMEOUT, World
+
+NODES = 20
+nodes = st.sampled_from([f"n{number}" for number in range(8)])
+jobs = st.integers(0, 2)
+
+
+class AnyOrderOfFaults(RuleBasedStateMachine):
+    @initialize(scheduler=st.sampled_from(SCHEDULERS))
+    def start(self, scheduler):
+        findings = {"thermal": "enforce", "hang": "enforce"}
+        self.world = World(scheduler, NODES, findings=findings, probation="10m")
+        self.jobs = [
+            self.world.submit("a", size=3),
+            self.world.submit("b", size=2),
+            self.world.submit("not-ours", size=2, managed=False),
+        ]
+        self.stopped_by_person = set()
+        self.paused = False
+
+    def running(self, index):
+        job = self.world.jobs.get(self.jobs[index])
+        return job.ref if job and job.state is JobState.RUNNING else None
+
+    @rule(node=nodes, urgency=st.sampled_from(Urgency), sticks=st.booleans())
+    def a_node_fails(self, node, urgency, sticks):
+        self.world.fault(node, Kind.XID if urgency is Urgency.NOW else Kind.THERMAL, urgency)
+        if sticks:
+            self.world.stuck.add(node)
+        self.a_cycle_runs(5, None)
+
+    @rule(node=nodes)
+    def a_node_is_rebooted(self, node):
+        self.world.incidents.pop(node, None)
+        self.world.change_node(node, boot_id=f"boot {self.world.now}")
+        self.world.stuck.discard(node)
+
+    @rule(node=nodes)
+    def a_person_removes_our_mark(self, node):
+        self.world.change_node(node, mark="")
+
+    @rule(
+        index=jobs,
+        diagnosis=st.sampled_from([None, TIMEOUT, BUG]),
+        ending=st.sampled_from([Ending.EXITED, Ending.PREEMPTED]),
+    )
+    def a_job_fails(self, index, diagnosis, ending):
+        if ref := self.running(index):
+            self.world.fail(ref, diagnosis, ending=ending)
+
+    @rule(index=jobs)
+    def a_job_hangs(self, index):
+        self.world.shared_trouble(Scope.JOB, str(self.jobs[index]), Kind.HANG)
+
+    @rule(index=jobs)
+    def a_job_saves(self, index):
+        if ref := self.running(index):
+            self.world.change_job(ref, checkpoint=f"step {self.world.now}")
+
+    @rule(index=jobs, state=st.sampled_from([JobState.SUSPENDED, JobState.CANCELLED]))
+    def a_person_stops_a_job(self, index, state):
+        job = self.world.jobs.get(self.jobs[index])
+        if job and job.way is not Way.RECREATE and job.state is not JobState.FAILED:
+            self.world.jobs[job.ref] = replace(job, state=state, ranks=())
+            self.stopped_by_person.add(job.ref)
+
+    @rule()
+    def a_person_pauses_or_resumes(self):
+        self.world.now += 1
+        self.paused = not self.paused
+        self.world.order(OrderKind.PAUSE if self.paused else OrderKind.RESUME)
+
+    @rule(enforce=st.booleans())
+    def the_operator_is_restarted(self, enforce):
+        self.world.enforce = enforce
+
+    @rule(seconds=st.sampled_from([5, 5, 100, 700]), crash_after=st.sampled_from([None, 0, 1, 2]))
+    def a_cycle_runs(self, seconds, crash_after):
+        world = self.world
+        planned = world.cycle(seconds, crash_after)
+        assert not (self.paused and planned.actions), "a pause stops everything"
+        history = world.history.updated(planned.intent)
+        for action in planned.actions:
+            if isinstance(action, Exclude | Release):
+                assert action.mark in {one.id for one in history.exclusions}, "intent comes first"
+                assert action.incident, "only evidence excludes"
+            else:
+                assert action.job != self.jobs[2], "only jobs that opted in are touched"
+            if isinstance(action, Stop | Start | ForceStop):
+                assert action.job not in self.stopped_by_person
+            if isinstance(action, Stop) and action.way is Way.RECREATE:
+                copies = [one.manifest for one in history.attempts if one.run == action.run]
+                assert copies[-1], "no job is deleted that cannot be put back"
+
+    @invariant()
+    def the_cap_holds(self):
+        assert len(self.world.marked()) <= NODES // 10
+
+    @invariant()
+    def a_job_has_one_open_attempt_at_most(self):
+        for ref in self.jobs:
+            assert sum(one.stage in OPEN_STAGES for one in self.world.attempts(ref)) <= 1
+
+    def teardown(self):
+        """Once the faults end, every job runs again, or somebody has been told why not."""
+        world = getattr(self, "world", None)
+        if world is None:
+            return
+        if self.paused:
+            self.a_person_pauses_or_resumes()
+        world.enforce = True
+        world.stuck.clear()
+        world.incidents.clear()
+        world.run(900, step=60)
+        told = {notice.job for notice in world.notices if notice.topic is Topic.GAVE_UP}
+        for index, ref in enumerate(self.jobs[:2]):
+            if ref not in self.stopped_by_person:
+                assert self.running(index) or ref in told
+
+
+TestAnyOrderOfFaults = AnyOrderOfFaults.TestCase
+TestAnyOrderOfFaults.settings = settings(max_examples=150, stateful_step_count=40)

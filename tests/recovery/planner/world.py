@@ -1,0 +1,260 @@
+"""A cluster in memory that keeps the adapters' contract, with the habits of either scheduler."""
+
+from dataclasses import replace
+
+from collector.events import Remedy
+from detectors.causes import Cause, Diagnosis, Retry
+from detectors.findings import Finding, Incident, Kind, Scope, Urgency
+from recovery.actions import Exclude, ForceStop, Release, RunTask, Start, Stop
+from recovery.history import History, Order
+from recovery.planner.planner import plan
+from recovery.planner.progress import LIVE_RANKS
+from recovery.policy import Policy
+from recovery.snapshot import (
+    Ending,
+    Job,
+    JobRef,
+    JobState,
+    Node,
+    Rank,
+    RankState,
+    Snapshot,
+    TaskState,
+    Way,
+)
+
+SCHEDULERS = ("kubernetes", "slurm")
+
+TIMEOUT = Diagnosis(Cause.NETWORK, Retry.YES, "timeout", "a collective timed out")
+BUG = Diagnosis(Cause.USER, Retry.NO, "import", "a module is missing", lines=("No module 'apex'",))
+
+
+class World:
+    def __init__(self, scheduler, nodes=10, **policy):
+        self.copies_jobs = scheduler == "kubernetes"
+        self.policy = Policy(**policy)
+        self.now = 1_800_000_000.0
+        self.nodes = {}
+        for number in range(nodes):
+            self.join(f"n{number}", f"system:{number}")
+        self.jobs, self.incidents, self.diagnoses, self.activity = {}, {}, {}, {}
+        self.history = History()
+        self.applied, self.notices = [], ()
+        self.enforce = True
+        self.telemetry_at = None
+        self.silent, self.stuck = set(), set()
+        self._avoid, self._runs = {}, 0
+
+    # What happens to the cluster.
+
+    def join(self, name, *hardware):
+        self.nodes[name] = Node(
+            name, 8, joined_at=self.now, boot_id="first", hardware=frozenset(hardware)
+        )
+
+    def change_node(self, name, **changes):
+        self.nodes[name] = replace(self.nodes[name], **changes)
+
+    def change_job(self, ref, **changes):
+        self.jobs[ref] = replace(self.jobs[ref], **changes)
+
+    def submit(self, name="train", size=4, managed=True, **changes):
+        ref = JobRef("Job", "team", name) if self.copies_jobs else JobRef("Slurm", "", name)
+        manifest = {"size": size} if self.copies_jobs else {}
+        job = Job(ref, "", JobState.QUEUED, managed, size=size, gpus_per_rank=8, manifest=manifest)
+        self._begin(replace(job, lingers=not self.copies_jobs, **changes))
+        self.cycle()
+        return ref
+
+    def fault(self, node, kind=Kind.XID, urgency=Urgency.NOW, remedy=Remedy.REBOOT):
+        """A node's incident gains findings while it is open."""
+        self.now += 1
+        finding = Finding(kind, self.now, self.now, f"{kind} on GPU 3", urgency, remedy)
+        before = self.incidents.get(node)
+        self.incidents[node] = Incident(
+            id=before.id if before else f"{node}-{self.now:.0f}",
+            scope=Scope.NODE,
+            subject=node,
+            kind=kind,
+            summary=finding.evidence,
+            remedy=remedy,
+            urgency=urgency,
+            onset=self.now,
+            detected_at=self.now,
+            findings=(*(before.findings if before else ()), finding),
+            nodes=(node,),
+            exclude_at=None if urgency is Urgency.NONE else self.now,
+        )
+
+    def degrade(self, node):
+        self.fault(node, Kind.THERMAL, Urgency.NEXT_CHECKPOINT, Remedy.CHECK_COOLING)
+
+    def shared_trouble(self, scope, subject, kind):
+        self.fault(subject, kind, Urgency.NONE)
+        self.incidents[subject] = replace(self.incidents[subject], scope=scope)
+
+    def fail(self, ref, diagnosis=None, first=None, ending=Ending.EXITED, exit_code=1):
+        self.now += 2
+        ranks = tuple(
+            replace(
+                rank,
+                state=RankState.FAILED,
+                ending=ending,
+                exit_code=exit_code,
+                ended_at=self.now - (rank.node == first),
+            )
+            for rank in self.jobs[ref].ranks
+        )
+        self.change_job(ref, state=JobState.FAILED, ranks=ranks, ended_at=self.now)
+        if self.copies_jobs and self.jobs[ref].way:
+            self.change_job(ref, way=Way.RECREATE, steered_way=Way.RECREATE)
+        if not self.copies_jobs:
+            self.change_job(ref, expires_at=self.now + 300)
+        self.diagnoses[ref] = diagnosis
+
+    def checkpoint(self, ref):
+        self.change_job(ref, checkpoint=f"step {self.now}")
+        self.cycle()
+
+    def order(self, kind, target="", **more):
+        order = Order(f"{kind}-{len(self.history.orders)}", kind, target, "kim", "why", self.now)
+        self.history = self.history.updated(History(orders=(replace(order, **more),)))
+
+    # The operator.
+
+    def snapshot(self):
+        busy = [rank.node for job in self.jobs.values() for rank in self.live_ranks(job.ref)]
+        return Snapshot(
+            nodes={
+                name: replace(node, gpus_in_use=8 * busy.count(name))
+                for name, node in self.nodes.items()
+            },
+            jobs=dict(self.jobs),
+            telemetry_at=self.telemetry_at or self.now,
+            reporting=frozenset(self.nodes.keys() - self.silent),
+            activity=self.activity,
+            diagnoses={ref: found for ref, found in self.diagnoses.items() if found},
+        )
+
+    def cycle(self, seconds=5, crash_after=None):
+        """`crash_after` actions, the operator dies with its intent already stored."""
+        self.now += seconds
+        self._settle()
+        planned = plan(
+            self.incidents.values(), self.snapshot(), self.history, self.policy, self.now
+        )
+        self.history = self.history.updated(planned.observed)
+        self.notices = planned.notices
+        if self.enforce:
+            self.history = self.history.updated(planned.intent)
+            for action in planned.actions[:crash_after]:
+                self.applied.append(action)
+                self._apply(action)
+        return planned
+
+    def run(self, seconds=30, step=5):
+        for _ in range(seconds // step):
+            self.cycle(step)
+
+    # What tests look at.
+
+    def marked(self):
+        return {name for name, node in self.nodes.items() if node.mark}
+
+    def live_ranks(self, ref):
+        return [rank for rank in self.jobs[ref].ranks if rank.state in LIVE_RANKS]
+
+    def nodes_of(self, ref):
+        return {rank.node for rank in self.live_ranks(ref)}
+
+    def attempts(self, ref):
+        return [attempt for attempt in self.history.attempts if attempt.job == ref]
+
+    def exclusion(self, node):
+        return [one for one in self.history.exclusions if one.node == node][-1]
+
+    def done(self, kind):
+        return [action for action in self.applied if isinstance(action, kind)]
+
+    def notice(self, topic):
+        return next((notice for notice in self.notices if notice.topic is topic), None)
+
+    # The scheduler.
+
+    def _begin(self, job):
+        self._runs += 1
+        self.diagnoses.pop(job.ref, None)
+        self.jobs[job.ref] = replace(
+            job,
+            run=str(self._runs),
+            state=JobState.QUEUED,
+            ranks=(),
+            submitted_at=self.now,
+            started_at=None,
+            ended_at=None,
+            expires_at=None,
+            way=job.way and Way.IN_PLACE,
+        )
+
+    def _settle(self):
+        for ref, job in list(self.jobs.items()):
+            if job.state is JobState.HELD:
+                self.change_job(ref, ranks=tuple(r for r in job.ranks if r.node in self.stuck))
+                if job.way is Way.RECREATE and not self.jobs[ref].ranks:
+                    del self.jobs[ref]
+            elif job.expires_at is not None and self.now >= job.expires_at:
+                del self.jobs[ref]
+            elif job.state is JobState.QUEUED:
+                self._place(job)
+
+    def _place(self, job):
+        free = [
+            name
+            for name, node in self.snapshot().nodes.items()
+            if node.ready and not (node.mark or node.gpus_in_use or node.closed_by_others)
+            if name not in self._avoid.get(job.ref, ())
+        ]
+        if len(free) >= job.size:
+            ranks = tuple(
+                Rank(f"{job.ref.name}-{index}", node, RankState.RUNNING, self.now)
+                for index, node in enumerate(free[: job.size])
+            )
+            self.change_job(job.ref, state=JobState.RUNNING, ranks=ranks, started_at=self.now)
+
+    def _apply(self, action):
+        match action:
+            case Exclude():
+                self.change_node(action.node, mark=action.mark)
+            case Release():
+                self.change_node(action.node, mark="")
+            case RunTask():
+                tasks = {**self.nodes[action.node].tasks, action.task: TaskState.RUNNING}
+                self.change_node(action.node, tasks=tasks)
+            case Stop():
+                ranks = [replace(r, state=RankState.STOPPING) for r in self.live_ranks(action.job)]
+                self.change_job(
+                    action.job,
+                    state=JobState.HELD,
+                    ranks=tuple(ranks),
+                    way=action.way,
+                    expires_at=None,
+                )
+            case ForceStop():
+                ranks = [r for r in self.jobs[action.job].ranks if r.name not in action.ranks]
+                self.change_job(action.job, ranks=tuple(ranks))
+            case Start():
+                self._start(action)
+
+    def _start(self, action):
+        job = self.jobs.get(action.job)
+        assert (job is None) == (action.way is Way.RECREATE), "only a removed job is re-created"
+        assert job is None or job.run == action.run, "an attempt is retried once"
+        assert job is None or not self.live_ranks(job.ref), "two attempts never run at once"
+        self._avoid[action.job] = action.avoid
+        if job is None:
+            size = action.manifest["size"]
+            job = Job(action.job, "", JobState.QUEUED, True, size=size, gpus_per_rank=8)
+            job = replace(
+                job, manifest=action.manifest, options=self.attempts(action.job)[-1].options
+            )
+        self._begin(job)
