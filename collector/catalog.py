@@ -64,7 +64,7 @@ class Row:
 
 class Catalog:
     def __init__(self, settings: TelemetrySettings | None = None) -> None:
-        settings = settings or TelemetrySettings()
+        self.settings = settings = settings or TelemetrySettings()
         self.signals = dict(signals())
         own = [self._own(row) for row in settings.catalog]
         replaced = {row.metric for row in own}

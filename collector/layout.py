@@ -66,11 +66,10 @@ class Layout:
         self.gpus = self._identify(index)
 
     def _place_nodes(self, index: SeriesIndex) -> tuple[Indexes, Indexes]:
-        """The series in use, and their nodes. `up` is about targets, so it alone makes no node."""
+        """The series in use, and their nodes. Only a catalogued signal makes a node."""
         row, origin = self.table[:, 0], self.table[:, 1]
-        makes_node = np.array(
-            [each.signal.family != "scrape" for each in index.rows.items] + [False]
-        )
+        signals = [each.signal for each in index.rows.items]
+        makes_node = np.array([each.catalogued and each.name != "up" for each in signals] + [False])
         names = {self.names[each] for each in np.unique(origin[makes_node[row]])}
         self.nodes = tuple(sorted(name for name in names if name))
         number: dict[str | None, int] = {name: place for place, name in enumerate(self.nodes)}

@@ -46,8 +46,12 @@ class Directory:
         return next(iter(found)) if found and len(found) == 1 else None
 
 
+def is_address(name: str) -> bool:
+    return bool(_ADDRESS.fullmatch(name))
+
+
 def _short(name: str) -> str:
-    return name if _ADDRESS.fullmatch(name) else name.partition(".")[0]
+    return name if is_address(name) else name.partition(".")[0]
 
 
 def name_nodes(origins: Sequence[Origin], known: Mapping[str, str]) -> list[str | None]:

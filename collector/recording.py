@@ -43,6 +43,7 @@ class Recording:
 
         for rows in batches:
             self._history = self._history or History(self._settings)
+            self._history.step = self._history.step or rows.step
             samples = samples_of(rows, self._history.index)
             if (self._since, self._until) != (-inf, inf):
                 times = samples.times / 1000

@@ -35,6 +35,8 @@ class LongForm:
     values: NDArray[np.float64]
     labels: Mapping[str, Label]
     """The metric is the label `__name__`."""
+    step: float | None = None
+    """Of the grid that the times lie on, if they were read from Prometheus."""
 
 
 def long_form(
@@ -91,7 +93,7 @@ def _text(value: object) -> str:
 def samples_of(rows: LongForm, index: SeriesIndex) -> Samples:
     """The rows that carry a signal or an event, and with them the jobs that they name."""
     labels = {name: each for name, each in rows.labels.items() if name not in JOB_LABELS}
-    keys, places, describe = _distinct(labels, len(rows.times))
+    keys, places, describe = distinct(labels, len(rows.times))
     series = index.numbers(keys, describe)[places]
     samples = Samples(series, rows.times, rows.values)
     good = (series != UNUSED) & (rows.times > 0) & np.isfinite(rows.values)
@@ -103,7 +105,7 @@ def samples_of(rows: LongForm, index: SeriesIndex) -> Samples:
     if not len(carriers):
         return kept
     jobs = {name: Label(each.texts, each.codes[carriers]) for name, each in jobs.items()}
-    keys, places, describe = _distinct(jobs, len(carriers))
+    keys, places, describe = distinct(jobs, len(carriers))
     job_numbers = np.array(
         [index.job_number(each) for each in describe(np.arange(len(keys)))], float
     )
@@ -111,7 +113,7 @@ def samples_of(rows: LongForm, index: SeriesIndex) -> Samples:
     return concatenate([kept, Samples(twins, rows.times[carriers], job_numbers[places])])
 
 
-def _distinct(
+def distinct(
     labels: Mapping[str, Label], rows: int
 ) -> tuple[NDArray[np.int64], NDArray[np.intp], Callable[[NDArray[np.intp]], Iterator[Labels]]]:
     """The distinct label sets: their hashes, each row's place among them, and their texts."""

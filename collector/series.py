@@ -111,14 +111,7 @@ class SeriesIndex:
 
     def _add(self, labels: Labels, added: "array[int]") -> int:
         metric = labels.get("__name__", "")
-        names = (labels[name] for name in self.settings.node_labels if name in labels)
-        origin = self.origins.number(
-            Origin(
-                tuple(host_of(name) if ":" in name else name for name in names),
-                labels.get("instance", ""),
-                metric.startswith("DCGM_"),
-            )
-        )
+        origin = self.origin(labels)
         number = len(self.table) + len(added) // 5
         row = next((row for row in self.catalog.rows_for(metric) if row.takes(labels)), None)
         if row is None:
@@ -139,6 +132,13 @@ class SeriesIndex:
             if gpu := _gpu(labels):
                 self.gpus[number] = gpu
         return number
+
+    def origin(self, labels: Labels) -> int:
+        """The place of the series' node in `nodes()`."""
+        names = [labels[name] for name in self.settings.node_labels if name in labels]
+        hosts = tuple([host_of(name) if ":" in name else name for name in names])
+        of_gpu = labels.get("__name__", "").startswith("DCGM_")
+        return self.origins.number(Origin(hosts, labels.get("instance", ""), of_gpu))
 
     def _part(self, row: Row, labels: Labels) -> str:
         if row.parts is not None:

@@ -121,14 +121,16 @@ def open_recording(
             more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
             recording.finish(name_of(paths[0]) + more)
         else:
-            recording.add_rows(prometheus_rows(settings, start, end, recording.notes))
+            for stretch in prometheus_rows(settings, start, end, recording.notes):
+                recording.add_rows(stretch)
             recording.finish("--prometheus")
         yield recording
 
 
 def prometheus_rows(
     settings: Settings, start: float, end: float, notes: list[str]
-) -> Iterator["LongForm"]:
+) -> Iterator[list["LongForm"]]:
+    """All metrics, a stretch of time after the other."""
     from collector.prometheus.ranges import read_range
     from collector.prometheus.server import connect
 

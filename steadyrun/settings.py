@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from collector.agent.settings import AgentSettings
 from collector.errors import InputError
+from collector.prometheus.access import PrometheusAccess
 from collector.section import Duration
 from collector.signals import TelemetrySettings
 from detectors.checkpoints.settings import CheckpointSettings
@@ -46,6 +47,8 @@ class Settings(BaseSettings):
 
     prometheus: Annotated[str, AfterValidator(_web_address)] | None = None
     """The URL of Prometheus, Thanos, Mimir or VictoriaMetrics."""
+    prometheus_access: PrometheusAccess = PrometheusAccess()
+    """How to sign in to it, and which of its series are this cluster's."""
     scheduler: Literal["kubernetes", "slurm"] = "kubernetes"
     """What runs the jobs."""
     kubeconfig: Path | None = None

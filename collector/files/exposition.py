@@ -62,9 +62,7 @@ def read_exposition(
     if undated:
         notes.append(f"{name}: its samples have no times, so the time of the file is used.")
     if unnamed and not defaults.node:
-        notes.append(
-            f"{name}: it names no node, so the node is called {node}; --node says otherwise."
-        )
+        notes.append(f"{name}: it names no node, so {node} is assumed; --node says otherwise.")
 
 
 def _sample(

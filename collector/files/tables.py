@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -20,6 +21,9 @@ from collector.files.opening import FREE_BYTES, LARGEST_RATIO, text_blocks
 from collector.files.sheets import HEADER_WITHIN, LONG_FORM, Header, find_header, split_cells
 from collector.samples import LongForm
 
+STEP_KEY = b"steadyrun.step"
+"""In the metadata of an export: the seconds between its rows."""
+_STEPS = {b"%d" % step: step for step in range(1, 121) if 120 % step == 0}
 _PARQUET_ROWS = 1 << 18
 _CSV_CHARACTERS = 4 << 20
 
@@ -41,13 +45,14 @@ def read_parquet(
             _check_size(plain.metadata, source.seek(0, io.SEEK_END), name)
             schema = plain.schema_arrow
             columns = Columns(name, schema.names, defaults)
+            step = _STEPS.get((plain.metadata.metadata or {}).get(STEP_KEY))
             texts = [field.name for field in schema if not pa.types.is_nested(field.type)]
             file = ParquetFile(
                 source, metadata=plain.metadata, read_dictionary=texts, pre_buffer=False
             )
             for group in range(file.num_row_groups):
                 for batch in file.iter_batches(_PARQUET_ROWS, [group], use_threads=False):
-                    yield columns.read(batch)
+                    yield replace(columns.read(batch), step=step)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             cause = str(error).partition("\n")[0][:200]
             raise InputError(f"{name}: damaged Parquet ({cause}). Copy it again.") from None

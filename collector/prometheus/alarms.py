@@ -1,0 +1,109 @@
+"""Events from the very newest scrapes. A fatal Xid waits for no row, and for no backfill."""
+
+from collections.abc import Collection, Iterator
+from math import inf
+
+from collector.events import Event, Severity
+from collector.grid import SLOWEST_SCRAPE
+from collector.prometheus.fetching import Fetcher
+from collector.prometheus.queries import (
+    Query,
+    matcher,
+    naming_labels,
+    report_queries,
+    selector,
+    witnesses,
+)
+from collector.reported import AGENT_EVENT_TIME, XID_COUNTS, Point, agent_events, xid_events
+from collector.series import Labels, SeriesIndex
+
+_ARRIVES_WITHIN = 60
+"""Seconds from a scrape until its samples can be read, at the most."""
+_REMEMBERED_FOR = 86400
+_Key = tuple[str, ...]
+
+
+class Alarms:
+    def __init__(self, fetcher: Fetcher, index: SeriesIndex, since: float) -> None:
+        self._fetcher, self._index = fetcher, index
+        self._read_until = since
+        self._latest: dict[_Key, Point] = {}
+        self._began = False
+
+    def events(self, names: Collection[str], now: float, earliest: float) -> list[Event]:
+        """Those that are new. After an error, the next call finds them again."""
+        rows = self._index.catalog.rows
+        gauges = [row.metric for row in rows if row.signal.name == "xid" and row.metric in names]
+        gauges = [metric for metric in gauges if self._index.catalog.rows_for(metric)]
+        queries = [Query((metric,), ()) for metric in gauges]
+        queries += report_queries(self._index.settings, names)
+        after = max(min(self._read_until, now), earliest) - _ARRIVES_WITHIN
+        # The first look reaches one scrape further back, for what each series said before.
+        since = after if self._began else after - SLOWEST_SCRAPE
+        events, latest = [], dict(self._latest)
+        for key, (labels, points) in self._series(queries, since, now).items():
+            time, before = latest.get(key, (-inf, None))
+            if points := sorted(point for point in points if point[0] > time):
+                latest[key] = points[-1]
+                events += self._events(key[0], labels, points, before, names, since)
+        self._latest = {key: at for key, at in latest.items() if at[0] > now - _REMEMBERED_FOR}
+        self._read_until, self._began = now, True
+        return sorted(events, key=lambda event: event.time)
+
+    def _series(
+        self, queries: list[Query], after: float, until: float
+    ) -> dict[_Key, tuple[Labels, list[Point]]]:
+        """By node and GPU alone: the gauge's other labels change with the code and the job."""
+        found = [each for query in queries for each in self._fetcher.raw(query, after, until)]
+        origins = [self._index.origin(series["metric"]) for series in found]
+        nodes = self._index.nodes()
+        merged: dict[_Key, tuple[Labels, list[Point]]] = {}
+        for series, origin in zip(found, origins, strict=True):
+            labels, metric = series["metric"], series["metric"]["__name__"]
+            kept = ("gpu", "xid")
+            if metric == AGENT_EVENT_TIME:
+                kept = ("kind", "code", "device", "topic", "severity")
+            if node := nodes[origin]:
+                key = (node, metric, *(labels.get(name, "") for name in kept))
+                points = merged.setdefault(key, (labels, []))[1]
+                points += ((time, float(value)) for time, value in series["values"])
+        return merged
+
+    def _events(
+        self,
+        node: str,
+        labels: Labels,
+        points: list[Point],
+        before: float | None,
+        names: Collection[str],
+        since: float,
+    ) -> Iterator[Event]:
+        if labels["__name__"] == AGENT_EVENT_TIME:
+            yield from agent_events(labels, node, [each for each in points if each[1] != before])
+            return
+
+        def found(before: float | None) -> list[Event]:
+            # The detectors read the gauge's other codes from the rows, soon enough.
+            events = xid_events(labels, node, points, before)
+            counted = labels["__name__"] in XID_COUNTS
+            return [event for event in events if counted or event.severity is Severity.FATAL]
+
+        if before is None and found(0) != found(None):
+            first = points[0][0]
+            is_new = self._began or first > since + SLOWEST_SCRAPE
+            before = 0 if is_new and self._was_watched(labels, first, names) else None
+        yield from found(before)
+
+    def _was_watched(self, labels: Labels, first: float, names: Collection[str]) -> bool:
+        """Whether the GPU was scraped without this series, shortly before the series began."""
+        server = self._fetcher.server
+        own = (*naming_labels(self._index.settings), "gpu")
+        same = [matcher(name, "=", labels[name]) for name in own if name in labels]
+        metrics = {*witnesses(self._index.catalog, names), labels["__name__"]}
+        lookback = f"[{SLOWEST_SCRAPE + _ARRIVES_WITHIN}s]"
+        expression = f"last_over_time({selector(metrics, [*same, *server.matchers])}{lookback})"
+        earlier = [series["metric"] for series in server.query(expression, first - 0.1)]
+        return bool(earlier) and not any(
+            all(each.get(name) == labels.get(name) for name in ("__name__", "xid"))
+            for each in earlier
+        )

@@ -1,0 +1,110 @@
+"""A range of Prometheus' history, as long form."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from math import ceil, floor
+
+from collector.catalog import Catalog
+from collector.clock import say_duration, say_time
+from collector.errors import InputError
+from collector.grid import SLOWEST_SCRAPE, USUAL_STEP
+from collector.prometheus.fetching import Fetcher
+from collector.prometheus.queries import naming_labels, report_queries, signal_queries
+from collector.prometheus.server import PartialError, Server
+from collector.prometheus.survey import Survey, measure_step, take_survey
+from collector.samples import LongForm
+from collector.signals import TelemetrySettings
+
+_SURVEYED_AT_ONCE = 86400
+_SAMPLES_AT_ONCE = 3_000_000
+_TRIES = 4
+
+
+def read_range(
+    server: Server,
+    settings: TelemetrySettings,
+    start: float,
+    end: float,
+    notes: list[str],
+    progress: Callable[[float], None] = lambda share: None,
+) -> Iterator[list[LongForm]]:
+    """All metrics, a stretch of time after the other. An infinite `end` means the newest scrape."""
+    reading = _Reading(server, settings, start, end)
+    for first, last in reading.days():
+        for stretch in reading.read(first, last):
+            progress((reading.done_until - start) / (reading.end - start))
+            yield stretch
+    if not reading.samples:
+        raise reading.partial or InputError(
+            f"{server.where}: no GPU or node metrics from {say_time(start)} to "
+            f"{say_time(reading.end)}. Check --since and --until, or run `steadyrun doctor`."
+        )
+    if reading.partial:
+        notes.append(
+            f"{say_duration(reading.left_out)} of the range is left out, and nothing is known "
+            f"about it. {reading.partial}"
+        )
+
+
+class _Reading:
+    def __init__(
+        self, server: Server, settings: TelemetrySettings, start: float, end: float
+    ) -> None:
+        self._server, self._settings, self._catalog = server, settings, Catalog(settings)
+        self._fetcher = Fetcher(server, naming_labels(settings), _TRIES)
+        now = time.time()
+        self._start, self.end = start, min(end, now)
+        self._last_row = ceil if end >= now - 1 else floor
+        self._step: float | None = None
+        self._spans_at_once = 1
+        self.done_until = start
+        self.samples = 0
+        self.left_out = 0.0
+        self.partial: PartialError | None = None
+
+    def days(self) -> Iterator[tuple[float, float]]:
+        first = (ceil(self._start / _SURVEYED_AT_ONCE) - 1) * _SURVEYED_AT_ONCE
+        for day in range(first, ceil(self.end), _SURVEYED_AT_ONCE):
+            yield max(day + 0.001, self._start), min(day + _SURVEYED_AT_ONCE, self.end)
+
+    def read(self, start: float, end: float) -> Iterator[list[LongForm]]:
+        try:
+            names = self._server.label_values("__name__", start - SLOWEST_SCRAPE, end)
+            survey = take_survey(self._fetcher, self._catalog, names, start, end)
+            if survey.spans and not self._step:
+                at = min(survey.spans[min(1, len(survey.spans) - 1)], time.time())
+                self._step = measure_step(self._server, self._catalog, survey, at) or USUAL_STEP
+        except PartialError as error:
+            self.partial, self.left_out = error, self.left_out + end - start
+            return
+        self._fetcher.gpus = survey.gpus
+        spans = survey.spans
+        while spans:
+            count = _unbroken(spans[: self._spans_at_once])
+            after, self.done_until = spans[0] - SLOWEST_SCRAPE, min(spans[count - 1], self.end)
+            try:
+                stretch = self._stretch(survey, after, spans[count - 1])
+            except PartialError as error:
+                self.partial, stretch = error, []
+                self.left_out += self.done_until - max(after, self._start)
+            spans = spans[count:]
+            if samples := sum(len(rows.times) for rows in stretch):
+                self.samples += samples
+                self._spans_at_once = max(1, min(8 * count, _SAMPLES_AT_ONCE * count // samples))
+                yield stretch
+
+    def _stretch(self, survey: Survey, after: float, until: float) -> list[LongForm]:
+        """Held until it is whole: half of the metrics would look like a failure of the rest."""
+        step = self._step or USUAL_STEP
+        first = max(after + step, ceil(self._start / step) * step)
+        last = min(until, self._last_row(self.end / step) * step)
+        if first > last:
+            return []
+        queries = signal_queries(self._settings, self._catalog, survey.metrics, survey.jobs)
+        queries += report_queries(self._settings, survey.metrics)
+        return [rows for each in self._fetcher.rows(queries, first, last, step) for rows in each]
+
+
+def _unbroken(spans: Sequence[int]) -> int:
+    """How many of the spans follow the first without a gap."""
+    return sum(end == spans[0] + at * SLOWEST_SCRAPE for at, end in enumerate(spans))

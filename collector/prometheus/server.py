@@ -1,0 +1,197 @@
+"""One server that speaks the Prometheus API, and its failures in plain words."""
+
+import re
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, Self
+from urllib.parse import unquote, urlsplit, urlunsplit
+
+import requests
+from prometheus_api_client.prometheus_connect import PrometheusConnect
+from urllib3.util.retry import Retry
+
+from collector.errors import InputError, ServiceError
+from collector.prometheus.access import PrometheusAccess
+from collector.prometheus.results import Result
+
+_CONNECT_TIMEOUT = 5
+# For Thanos and VictoriaMetrics, which otherwise answer in part, or hide the newest 30 s.
+_WHOLE_AND_FRESH = {"partial_response": "false", "deny_partial_response": "1", "nocache": "1"}
+_OVER_A_LIMIT = re.compile(r"too many|too large|exceed|limit|more than|timed out", re.IGNORECASE)
+
+
+class PartialError(ServiceError):
+    """Series may be missing from the answer, and a missing series looks like a failed node."""
+
+
+class TooLargeError(ServiceError):
+    """The query went over one of the server's limits."""
+
+
+class BusyError(ServiceError):
+    """A failure that a second try may not meet."""
+
+
+class _Session(requests.Session):
+    """prometheus-api-client drops warnings and puts queries in the URL. This mends both."""
+
+    def __init__(self, where: str, access: PrometheusAccess) -> None:
+        super().__init__()
+        self._where, self._access = where, access
+        self._may_post = True
+
+    def request(self, method: str, url: str, **options: Any) -> requests.Response:  # type: ignore[override]
+        fields = options.pop("params") | _WHOLE_AND_FRESH
+        options["headers"] = self._headers()
+        posted = self._may_post and not url.endswith("/values")
+        response = self._send(url, fields, posted, options)
+        if posted and (response.status_code in (403, 405) or response.history):
+            # Some proxies pass only GET, and a redirect loses the body.
+            response = self._send(url, fields, False, options)
+            self._may_post = not response.ok
+        answer = self._checked(response)
+        response.json = lambda **_: answer  # type: ignore[method-assign]
+        return response
+
+    def _headers(self) -> dict[str, str]:
+        access = self._access
+        headers = {name: value.get_secret_value() for name, value in access.headers.items()}
+        token = access.token.get_secret_value() if access.token else None
+        if access.token_file:
+            try:
+                token = access.token_file.read_text("utf-8-sig", "replace")
+            except OSError as error:
+                raise ServiceError(
+                    f"{access.token_file}: {error.strerror}. Check prometheus_access.token_file."
+                ) from None
+        return headers | {"Authorization": f"Bearer {token.strip()}"} if token else headers
+
+    def _send(
+        self, url: str, fields: dict[str, Any], posted: bool, options: dict[str, Any]
+    ) -> requests.Response:
+        method, place = ("POST", "data") if posted else ("GET", "params")
+        try:
+            return super().request(method, url, **{place: fields}, **options)
+        except requests.exceptions.SSLError as error:
+            cause = re.search(r"\[SSL[^]]*\] ([^(]*)", str(error))
+            raise ServiceError(
+                f"{self._where}: TLS failed ({cause[1].strip() if cause else 'no handshake'}). "
+                "For a private authority, set prometheus_access.ca_file."
+            ) from None
+        except requests.ReadTimeout:
+            raise ServiceError(
+                f"{self._where}: no answer in {self._access.timeout:g} s. "
+                "Check its load, or raise prometheus_access.timeout."
+            ) from None
+        except (requests.exceptions.InvalidHeader, UnicodeError):
+            raise InputError(
+                "prometheus_access: a token or header has a line break or a letter outside ASCII. "
+                "Copy it again."
+            ) from None
+        except requests.RequestException as error:
+            found = re.search(r"\[Errno -?\d+\] ([\w ]+)|(timed out)", str(error))
+            kind = ServiceError if found else BusyError
+            cause = (found[1] or found[2]) if found else "the connection broke"
+            raise kind(f"{self._where}: cannot be reached ({cause}). Check the URL.") from None
+
+    def _checked(self, response: requests.Response) -> dict[str, Any]:
+        try:
+            answer = response.json()
+        except ValueError:
+            answer = None
+        if not isinstance(answer, dict):
+            answer = {}
+        if response.status_code != 200 or answer.get("status") != "success":
+            raise self._refusal(response, answer)
+        if not isinstance(answer.get("data"), list | dict):
+            answer["data"] = []
+        warnings = [str(each) for each in answer.get("warnings") or ()]
+        warnings = [each for each in warnings if not each.startswith("PromQL ")]
+        if warnings or answer.get("isPartial"):
+            said = f" ({warnings[0][:200]})" if warnings else ""
+            raise PartialError(f"{self._where}: the answer is partial{said}. Check its stores.")
+        return answer
+
+    def _refusal(self, response: requests.Response, answer: dict[str, Any]) -> ServiceError:
+        status, said = response.status_code, str(answer.get("error", ""))
+        if status in (401, 403):
+            return ServiceError(
+                f"{self._where}: access refused (HTTP {status}). "
+                "Check the token, password or tenant header in prometheus_access."
+            )
+        if status != 429 and (status == 413 or _OVER_A_LIMIT.search(said or response.text[:500])):
+            cause = said[-200:] or f"HTTP {status}"
+            return TooLargeError(f"{self._where}: over a limit ({cause}). Raise that limit.")
+        if status in (408, 429) or status >= 500:
+            return BusyError(f"{self._where}: HTTP {status} {said[:200]}".strip() + ". Try again.")
+        if said and "errorType" in answer:
+            return ServiceError(
+                f"{self._where}: a query was refused ({said[-200:]}). "
+                "Check prometheus_access.matchers."
+            )
+        return ServiceError(
+            f"{self._where}: no Prometheus API here (HTTP {status}). "
+            "Give the URL under which /api/v1/query lies."
+        )
+
+
+class Server:
+    def __init__(self, url: str, access: PrometheusAccess) -> None:
+        parts = urlsplit(url)
+        path = re.sub(r"(/graph|/api/v1(/query(_range)?)?)?/*$", "", parts.path, count=1)
+        self.url = urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], path, "", ""))
+        """Without any password."""
+        self.where = f"Prometheus at {self.url}"
+        self.matchers = access.matchers
+        session = _Session(self.where, access)
+        if access.ca_file:
+            if not access.ca_file.exists():
+                raise InputError(f"{access.ca_file}: not found. Check prometheus_access.ca_file.")
+            session.verify = str(access.ca_file)
+        user = access.username or unquote(parts.username or "")
+        password = access.password.get_secret_value() if access.password else None
+        secret = password or unquote(parts.password or "")
+        self._client = PrometheusConnect(
+            self.url,
+            session=session,
+            auth=(user.encode(), secret.encode()) if user else None,
+            retry=Retry(0, read=False),
+            timeout=(_CONNECT_TIMEOUT, access.timeout),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    def query(self, expression: str, time: float) -> Result:
+        result: Result = self._client.custom_query(expression, {"time": f"{time:.3f}"})
+        return result
+
+    def query_range(self, expression: str, first: float, last: float, step: float) -> Result:
+        """Times are whole seconds."""
+        ends = (datetime.fromtimestamp(time, UTC) for time in (first, last))
+        result: Result = self._client.custom_query_range(expression, *ends, f"{step:g}s")
+        return result
+
+    def label_values(self, label: str, start: float, end: float, match: str = "") -> list[str]:
+        asked = {"start": int(start), "end": int(end) + 1} | ({"match[]": match} if match else {})
+        return list(self._client.get_label_values(label, asked))
+
+    def window(self, seconds: float) -> str:
+        """A range that takes in its end and not its start, so that no sample is in two rows."""
+        return f"[{round(seconds * 1000) - self._includes_start}ms]"
+
+    @cached_property
+    def _includes_start(self) -> bool:
+        """Prometheus 2 does; Prometheus 3 and VictoriaMetrics do not."""
+        result = self.query("count_over_time(vector(1)[1m:1m])", 1_700_000_040)
+        return bool(result) and float(result[0]["value"][1]) > 1
+
+
+def connect(url: str | None, access: PrometheusAccess | None = None) -> Server:
+    """Sends nothing yet."""
+    if not url:
+        raise InputError("no Prometheus to read. Give --prometheus URL.")
+    return Server(url, access or PrometheusAccess())

@@ -1,0 +1,82 @@
+"""What a server holds for a span of time: which metrics, from which jobs, scraped how often."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil
+
+from collector.catalog import Catalog
+from collector.grid import SLOWEST_SCRAPE, USUAL_STEP, choose_step
+from collector.prometheus.fetching import Fetcher
+from collector.prometheus.queries import Query, any_of, matcher, selector, witnesses
+from collector.prometheus.server import Server, TooLargeError
+from collector.reported import REPORTING_METRICS
+
+_EXPORTERS = ("DCGM_", "node_", "ipmi_")
+_MOST_FOREIGN_METRICS = 200
+
+
+@dataclass(frozen=True)
+class Survey:
+    metrics: frozenset[str]
+    """Those of the catalog, and whatever else their exporters publish."""
+    jobs: frozenset[str]
+    spans: tuple[int, ...]
+    """The ends of the ten-minute spans in which anything was sampled."""
+    gpus: int
+
+
+def take_survey(
+    fetcher: Fetcher, catalog: Catalog, names: Collection[str], start: float, end: float
+) -> Survey:
+    """`names` are all metrics on the server."""
+    rows = [row for row in catalog.rows if row.metric in names and catalog.rows_for(row.metric)]
+    of_gpus = witnesses(catalog, names)
+    one_a_family = {row.signal.family: row.metric for row in reversed(rows) if row.metric != "up"}
+    own = [row.metric for row in catalog.settings.catalog]
+    probes = {*one_a_family.values(), *of_gpus, *own, *REPORTING_METRICS}.intersection(names)
+    first, last = (ceil(time / SLOWEST_SCRAPE) * SLOWEST_SCRAPE for time in (start, end))
+    jobs, spans, gpus = set[str](), set[int](), 0
+    for metric in sorted(probes):
+        query = Query((metric,), ("job",), reducer="count")
+        most = 0
+        for result in fetcher.results(query, first, last, SLOWEST_SCRAPE):
+            for series in result:
+                points = series.get("values") or [series["value"]]
+                jobs.add(series["metric"].get("job", ""))
+                spans.update(round(time) for time, _ in points)
+                most += max(int(float(count)) for _, count in points)
+        gpus = max(gpus, most) if metric in of_gpus else gpus
+    metrics = {row.metric for row in rows} | {*probes}
+    if jobs:
+        metrics |= _published(fetcher.server, names, jobs, start, end)
+    return Survey(frozenset(metrics), frozenset(jobs), tuple(sorted(spans)), gpus)
+
+
+def _published(
+    server: Server, names: Collection[str], jobs: set[str], start: float, end: float
+) -> set[str]:
+    usual = {name for name in names if name.startswith(_EXPORTERS)}
+    foreign = matcher("__name__", "!~", f"({any_of(_EXPORTERS)}).*")
+    match = ",".join(
+        ['__name__!=""', foreign, matcher("job", "=~", any_of(jobs)), *server.matchers]
+    )
+    try:
+        others = set(server.label_values("__name__", start, end, f"{{{match}}}"))
+    except TooLargeError:
+        return usual
+    # A job that scrapes every pod in the cluster says nothing about its nodes.
+    return usual | others if len(others) <= _MOST_FOREIGN_METRICS else usual
+
+
+def measure_step(server: Server, catalog: Catalog, survey: Survey, at: float) -> float | None:
+    """The time between rows, from the scrapes before `at`. None if it is too early to tell."""
+    metrics = witnesses(catalog, survey.metrics)[:1]
+    if catalog.settings.step or not metrics or choose_step(1, survey.gpus) == USUAL_STEP:
+        return catalog.settings.step or USUAL_STEP
+    result = server.query(f"{selector(metrics, server.matchers)}[{SLOWEST_SCRAPE}s]", at)
+    times = [[time for time, _ in series["values"]] for series in result]
+    gaps = sorted(later - time for each in times for time, later in pairwise(each))
+    if gaps:
+        return choose_step(gaps[len(gaps) // 2], survey.gpus)
+    return None if times and choose_step(at - min(times)[0], 0) < USUAL_STEP else USUAL_STEP
