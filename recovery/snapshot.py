@@ -39,6 +39,8 @@ class Node:
     """It is being upgraded, or a person closed it."""
     joined_at: float = 0.0
     boot_id: str = ""
+    addresses: tuple[str, ...] = ()
+    """IP addresses and other names, by which a series may call it."""
     hardware: frozenset[str] = frozenset()
     """What identifies its parts, each as `system:<uuid>` or `gpu:<uuid>`."""
     powered_off: bool = False

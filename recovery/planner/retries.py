@@ -106,7 +106,8 @@ def _awaits_telemetry(draft: Draft, attempt: Attempt) -> bool:
     """A job often dies before its Xid is scraped."""
     failed_at = attempt.failed_at or draft.now
     has_arrived = (draft.snapshot.telemetry_at or 0) > failed_at + _CLOCK_SLACK
-    return not has_arrived and draft.now < failed_at + draft.policy.evidence_wait
+    waited = draft.now - (attempt.detected_at or failed_at)
+    return not has_arrived and waited < draft.policy.evidence_wait
 
 
 def _keeps_failing_first(draft: Draft, attempt: Attempt, job: Job | None) -> str:

@@ -18,6 +18,10 @@ from steadyrun.store import engines
 from steadyrun.store.migrate import known_revisions, migrate, revision_of
 
 
+class NoStoreError(InputError):
+    """Nothing has been written there yet."""
+
+
 class StoreKind(StrEnum):
     LIVE = "live"
     REPLAYED = "replayed"
@@ -126,7 +130,7 @@ class Store:
                 ):
                     return StoreKind(row.kind)
         if must_exist:
-            raise InputError(
+            raise NoStoreError(
                 f"{self.name}: no store there yet. Give the operator's --database, or fill one "
                 "with `steadyrun run`, `steadyrun scan --database` or `steadyrun demo`."
             )

@@ -63,8 +63,7 @@ def engine_for(url: URL, *, read_only: bool) -> Engine:
     if sqlite_path(url):
         return _sqlite(url, read_only, options)
     milliseconds = _TIMEOUT_SECONDS * 1000
-    # The idle timeout frees the rows of a leader that froze inside a transaction.
-    session = f"-c statement_timeout={milliseconds} -c idle_in_transaction_session_timeout=60000"
+    session = f"-c statement_timeout={milliseconds}"
     if read_only:
         session += " -c default_transaction_read_only=on"
     connect_args = {

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from sqlmodel import Field, Session, SQLModel, col, delete
 
 from recovery.plan import Notice
-from recovery.snapshot import Activity
 from steadyrun.store.records import RecordRow, load, save, save_rows, to_row
 
 _ONLY_ROW = "operator"
@@ -26,7 +25,6 @@ class Heartbeat:
     """Services that failed in this cycle."""
     notices: tuple[Notice, ...] = ()
     """What waits for a person now."""
-    activity: Mapping[str, Activity] = field(default_factory=dict)
 
     def is_stale(self, now: float) -> bool:
         return now - self.at > max(3 * self.interval, 60)
@@ -65,6 +63,10 @@ class MemoryRow(SQLModel, table=True):
 
 
 def save_heartbeat(session: Session, heartbeat: Heartbeat) -> None:
+    """A cycle's first write: its row lock orders the cycles of an old and a new leader."""
+    if session.get_bind().dialect.name == "postgresql":
+        # A leader that freezes while it holds the lock loses its transaction.
+        session.connection().exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout='10s'")
     save(session, HeartbeatRow, heartbeat, id=_ONLY_ROW)
 
 

@@ -133,6 +133,10 @@ def save_rank_logs(session: Session, attempt_id: str, tails: Mapping[str, str]) 
     save(session, RankLogsRow, _RankLogs(attempt_id, tails))
 
 
+def has_rank_logs(session: Session, attempt_id: str) -> bool:
+    return bool(session.exec(select(RankLogsRow.id).where(RankLogsRow.id == attempt_id)).first())
+
+
 def load_rank_logs(session: Session, attempt_id: str) -> Mapping[str, str]:
     found = load(session, RankLogsRow, _RankLogs, col(RankLogsRow.id) == attempt_id)
     return found[0].tails if found else {}

@@ -1,0 +1,40 @@
+# Each target sets up all that it needs, in .venv/ and .servers/.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test test-fast lint bench servers pins
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+install: .venv/installed
+
+demo: install
+	$(BIN)/steadyrun demo $(ARGS)
+
+servers: .venv/installed-dev
+	$(BIN)/python -m tests.system.servers
+
+test: servers
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+test-fast: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 -m 'not system and not slow' $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: servers
+	$(BIN)/python -m benchmarks $(ARGS)
+
+pins: .venv/installed-dev
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt

@@ -1,0 +1,176 @@
+"""People's orders. Each is left in the store, with who and why, for the operator to carry out."""
+
+import getpass
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from sqlmodel import col
+from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
+
+from collector.clock import parse_duration, parse_time, say_duration, say_time
+from collector.errors import InputError
+from recovery.history import History, Order, OrderKind
+from recovery.planner.draft import new_id
+from recovery.planner.orders import ORDER_LASTS, REFUSED
+from steadyrun import terminal
+from steadyrun.commands import options
+from steadyrun.settings import load_settings
+from steadyrun.store.database import Store, StoreKind
+from steadyrun.store.fleet import Heartbeat, load_heartbeat, load_nodes
+from steadyrun.store.history import OrderRow, find_orders, save_history
+
+NodeName = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who. Default: your login.")]
+
+
+def exclude(
+    node: NodeName,
+    now: Annotated[
+        bool, typer.Option("--now", help="Move its jobs at once, not at their next checkpoint.")
+    ] = False,
+    reason: Reason = "",
+    by: By = None,
+    database: options.Database = None,
+    settings_file: options.SettingsFile = None,
+) -> None:
+    """Take a node out of service until a person releases it. The caps do not apply."""
+    order = replace(_order(OrderKind.EXCLUDE, node, by, reason), urgent=now)
+    _have_carried_out(order, database, settings_file)
+
+
+def release(
+    node: NodeName,
+    reason: Reason = "",
+    by: By = None,
+    database: options.Database = None,
+    settings_file: options.SettingsFile = None,
+) -> None:
+    """Return a node to service. The evidence so far does not exclude it again."""
+    _have_carried_out(_order(OrderKind.RELEASE, node, by, reason), database, settings_file)
+
+
+def retry(
+    job: Annotated[str, typer.Argument(metavar="JOB", help="[NAMESPACE/]NAME, or a Slurm id.")],
+    reason: Reason = "",
+    by: By = None,
+    database: options.Database = None,
+    settings_file: options.SettingsFile = None,
+) -> None:
+    """Run a job again now, with fresh budgets. A running job is restarted."""
+    _have_carried_out(_order(OrderKind.RETRY, job, by, reason), database, settings_file)
+
+
+def maintenance(
+    node: NodeName,
+    until: Annotated[
+        str, typer.Option(metavar="TIME", help="A time, a duration such as 2h, or `now` to end it.")
+    ],
+    reason: Reason = "",
+    by: By = None,
+    database: options.Database = None,
+    settings_file: options.SettingsFile = None,
+) -> None:
+    """Declare planned work: silence, reboots and vanished GPUs on this node are no fault."""
+    order = _order(OrderKind.MAINTENANCE, node, by, reason)
+    end = options.parsed("--until", until, lambda text: _end_of_work(text, order.at))
+    with _store(database, settings_file) as store, store.writing() as session:
+        save_history(session, History(orders=(replace(order, until=end),)))
+        known = {one.name for one in load_nodes(session)}
+    if node not in known:
+        terminal.warn(f"the operator has not seen a GPU node called {node}. Check the name.")
+    terminal.say(f"Maintenance on {node} ends at {say_time(end)}.")
+
+
+def pause(
+    reason: Reason = "",
+    by: By = None,
+    database: options.Database = None,
+    settings_file: options.SettingsFile = None,
+) -> None:
+    """Emergency stop. The operator goes on watching and alerting, and acts only on orders."""
+    _leave(_order(OrderKind.PAUSE, "", by, reason), database, settings_file)
+    terminal.say("Paused. `steadyrun status` shows any job that is held in mid-recovery.")
+
+
+def resume(
+    reason: Reason = "",
+    by: By = None,
+    database: options.Database = None,
+    settings_file: options.SettingsFile = None,
+) -> None:
+    """End a pause. What has waited is checked afresh, and then done."""
+    _leave(_order(OrderKind.RESUME, "", by, reason), database, settings_file)
+    terminal.say("Resumed.")
+
+
+def _order(kind: OrderKind, target: str, by: str | None, reason: str) -> Order:
+    now = time.time()
+    return Order(new_id(kind, target, now), kind, target, by or _login(), reason, now)
+
+
+def _login() -> str:
+    try:
+        return f"user {getpass.getuser()}"
+    except (KeyError, OSError):
+        return "an unnamed user"
+
+
+def _end_of_work(text: str, now: float) -> float:
+    try:
+        end = parse_time(text)
+    except ValueError:
+        try:
+            return now + parse_duration(text)
+        except ValueError:
+            raise ValueError(f"{text!r} is not like 2026-03-02T14:30:00Z or 2h") from None
+    if end < now - 60:
+        raise ValueError(f"{say_time(end)} has passed. Give a later time, or `now`")
+    return end
+
+
+def _store(database: str | None, settings_file: Path | None) -> Store:
+    url = load_settings(settings_file, database=database).database.get_secret_value()
+    return Store.for_writing(url, StoreKind.LIVE, create=False)
+
+
+def _leave(order: Order, database: str | None, settings_file: Path | None) -> None:
+    with _store(database, settings_file) as store, store.writing() as session:
+        save_history(session, History(orders=(order,)))
+
+
+def _have_carried_out(order: Order, database: str | None, settings_file: Path | None) -> None:
+    with _store(database, settings_file) as store:
+        with store.writing() as session:
+            save_history(session, History(orders=(order,)))
+            beat = load_heartbeat(session)
+        result = _await_result(store, order, beat) if beat and _is_enforcing(beat) else ""
+    if result.startswith(REFUSED):
+        raise InputError(f"{order.target}: {result}.")
+    if result:
+        terminal.say(f"{order.target}: {result}.")
+    else:
+        terminal.say(
+            "Recorded, but not carried out: no operator with --enforce has taken it up. "
+            f"The order lapses in {say_duration(ORDER_LASTS)}."
+        )
+
+
+def _is_enforcing(beat: Heartbeat) -> bool:
+    return beat.enforce and not beat.is_stale(time.time())
+
+
+def _await_result(store: Store, order: Order, beat: Heartbeat) -> str:
+    def result() -> str:
+        with store.reading() as session:
+            return find_orders(session, col(OrderRow.id) == order.id)[0].result
+
+    return Retrying(
+        retry=retry_if_result(lambda found: not found),
+        wait=wait_fixed(0.2),
+        stop=stop_after_delay(2 * beat.interval + 10),
+        retry_error_callback=lambda _: "",
+    )(result)

@@ -1,0 +1,93 @@
+"""`steadyrun plan`: what the next cycle would do."""
+
+import time
+from contextlib import closing
+
+from collector.errors import InputError, ServiceError
+from recovery.actions import target, verb
+from recovery.history import History, Stage
+from recovery.plan import Plan
+from steadyrun import terminal
+from steadyrun.commands import options
+from steadyrun.commands.status import notice_json, print_notices
+from steadyrun.operator import connections
+from steadyrun.operator.lookout import Lookout
+from steadyrun.operator.planning import Planning
+from steadyrun.settings import Settings, load_settings
+from steadyrun.store.database import NoStoreError, Store, StoreKind
+from steadyrun.store.history import load_history
+
+
+def plan(
+    prometheus: options.Prometheus = None,
+    kubeconfig: options.Kubeconfig = None,
+    scheduler: options.Scheduler = None,
+    database: options.Database = None,
+    settings_file: options.SettingsFile = None,
+    json: options.Json = False,
+) -> None:
+    """Preview what the next cycle would do under --enforce. Changes and records nothing.
+
+    Without --prometheus it plans from the incidents that the operator has stored.
+    """
+    settings = load_settings(
+        settings_file,
+        prometheus=prometheus,
+        kubeconfig=kubeconfig,
+        scheduler=scheduler,
+        database=database,
+    )
+    now = time.time()
+    lookout, history = _remembered(settings, now)
+    source = connections.source_for(settings, lookout, now, in_turns=False)
+    with closing(connections.cluster_for(settings, may_write=lambda: False)) as cluster:
+        planning = Planning(settings, cluster, lookout, source)
+        _, planned = planning.look_and_plan(history, now)
+    for _, problem in planning.sight.down.values():
+        raise ServiceError(problem)
+    attempts = history.updated(planned.observed).updated(planned.intent).attempts
+    waiting = {str(one.job): one.decision for one in attempts if one.stage is Stage.WAITING}
+    (_print_json if json else _print)(planned, waiting)
+
+
+def _remembered(settings: Settings, now: float) -> tuple[Lookout, History]:
+    try:
+        store = Store.for_reading(settings.database.get_secret_value())
+    except NoStoreError:
+        if not settings.prometheus:
+            raise
+        terminal.warn("there is no store yet, so this is the plan of a first cycle.")
+        return Lookout(settings, {}), History()
+    with store, store.reading() as session:
+        if store.kind is not StoreKind.LIVE:
+            raise InputError(f"{store.name}: holds {store.kind} data. Give the operator's store.")
+        return Lookout.restored(settings, store), load_history(session, now)
+
+
+def _print_json(planned: Plan, waiting: dict[str, str]) -> None:
+    actions = [
+        {"action": verb(one), "target": target(one), "reason": one.reason, "incident": one.incident}
+        for one in planned.actions
+    ]
+    terminal.print_json(
+        {
+            "paused": planned.paused,
+            "spares": planned.spares,
+            "actions": actions,
+            "waiting": [{"job": job, "decision": why} for job, why in waiting.items()],
+            "notices": [notice_json(notice) for notice in planned.notices],
+        }
+    )
+
+
+def _print(planned: Plan, waiting: dict[str, str]) -> None:
+    if planned.paused:
+        terminal.say("The operator is paused, and carries out only people's orders.")
+    if planned.actions:
+        rows = [(verb(one), target(one), one.reason) for one in planned.actions]
+        terminal.print_table("The next cycle would", ("Action", "Target", "Why"), rows)
+    else:
+        terminal.say("The next cycle would change nothing.")
+    for job, why in waiting.items():
+        terminal.say(f"{job} {why}.")
+    print_notices(planned.notices)

@@ -1,0 +1,54 @@
+"""`steadyrun run`: the operator."""
+
+from typing import Annotated
+
+import typer
+
+from collector.errors import InputError
+from steadyrun.commands import options
+from steadyrun.operator.connections import leadership_for
+from steadyrun.operator.logs import start_logging
+from steadyrun.operator.service import Service
+from steadyrun.settings import load_settings
+from steadyrun.store.database import Store, StoreKind
+
+
+def run(
+    prometheus: options.Prometheus = None,
+    kubeconfig: options.Kubeconfig = None,
+    scheduler: options.Scheduler = None,
+    database: options.Database = None,
+    webhook: options.Webhook = None,
+    interval: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="The time between cycles. Default: 30s.")
+    ] = None,
+    enforce: Annotated[
+        bool | None,
+        typer.Option("--enforce/--no-enforce", help="Exclude nodes and retry jobs for real."),
+    ] = None,
+    port: Annotated[
+        str | None, typer.Option(metavar="NUMBER", help="Serve /healthz, /readyz and /metrics.")
+    ] = None,
+    settings_file: options.SettingsFile = None,
+) -> None:
+    """Run the operator: find failing nodes, exclude them, retry their jobs, and alert.
+
+    Without --enforce it records and alerts what it would do, and changes nothing. Each flag is
+    also a key in the settings file and an environment variable, such as STEADYRUN_PROMETHEUS.
+    """
+    settings = load_settings(
+        settings_file,
+        prometheus=prometheus,
+        kubeconfig=kubeconfig,
+        scheduler=scheduler,
+        database=database,
+        webhook=webhook,
+        interval=interval,
+        enforce=enforce,
+        port=port,
+    )
+    if not settings.prometheus:
+        raise InputError("--prometheus: not given. Name the server that scrapes dcgm-exporter.")
+    start_logging(settings.log_format)
+    with Store.for_writing(settings.database.get_secret_value(), StoreKind.LIVE) as store:
+        Service(settings, store, leadership_for(settings, store)).run()

@@ -1,0 +1,1 @@
+"""The operator: one loop that reads, judges, plans, records and acts."""

@@ -1,0 +1,123 @@
+"""Applies a plan's actions, with a record of each before and after."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from sqlmodel import Session
+
+from collector.errors import ServiceError
+from recovery.actions import (
+    Action,
+    Exclude,
+    ForceStop,
+    NodeAction,
+    Release,
+    RunTask,
+    Start,
+    Stop,
+    Tell,
+    target,
+    verb,
+)
+from recovery.cluster import Cluster
+from recovery.plan import Notice, Topic
+from recovery.planner.draft import new_id
+from recovery.snapshot import Snapshot
+from steadyrun.store.actions import ActionRecord, Result, actions_by_id, save_actions
+from steadyrun.store.database import Store
+from steadyrun.store.history import confirm_mark
+
+_PAGE_AFTER = 60
+
+
+class Agenda:
+    """The actions of one cycle. Most are repeated until their effect shows, under one record."""
+
+    def __init__(
+        self, session: Session, actions: Sequence[Action], enforce: bool, now: float
+    ) -> None:
+        result = Result.INTENDED if enforce else Result.DRY_RUN
+        fresh = [(action, _record(action, result, now)) for action in actions]
+        known = actions_by_id(session, (record.id for _, record in fresh))
+        self.new = [record for _, record in fresh if record.id not in known]
+        self._items = [(action, known.get(record.id, record)) for action, record in fresh]
+        self._now = now
+
+    def notices(self) -> list[Notice]:
+        return [
+            Notice(
+                key=f"{Topic.ACTION_FAILED}/{record.id}",
+                topic=Topic.ACTION_FAILED,
+                summary=f"The operator cannot {record.action} {record.target}: {record.error}",
+                next_step="Check its rights and its connection. It keeps trying.",
+                page=not isinstance(action, Tell),
+                command="steadyrun doctor --enforce",
+                incident=record.incident,
+            )
+            for action, record in self._items
+            if record.result is Result.FAILED and self._now - record.at >= _PAGE_AFTER
+        ]
+
+    def apply(
+        self,
+        cluster: Cluster,
+        store: Store,
+        snapshot: Snapshot,
+        before_stop: Callable[[Stop], None],
+    ) -> list[ActionRecord]:
+        """Returns the records that changed."""
+        changed, unmarked = [], set()
+        for action, record in self._items:
+            is_told = isinstance(action, Tell) and record.result is Result.APPLIED
+            # A job that is moved off a node without a mark could land there again.
+            is_blocked = not isinstance(action, NodeAction) and action.incident in unmarked
+            if is_told or is_blocked:
+                continue
+            if isinstance(action, Stop):
+                before_stop(action)
+            try:
+                cluster.apply(action)
+                done = replace(record, result=Result.APPLIED, error="")
+            except ServiceError as error:
+                done = replace(record, result=Result.FAILED, error=str(error))
+                if isinstance(action, Exclude) and action.incident:
+                    unmarked.add(action.incident)
+            if done != record:
+                _store_result(store, action, done, snapshot)
+                changed.append(done)
+        return changed
+
+
+def _store_result(store: Store, action: Action, record: ActionRecord, snapshot: Snapshot) -> None:
+    with store.writing() as session:
+        save_actions(session, [record])
+        # A node that others have closed may have no room for our mark; the planner looks for it.
+        if (
+            isinstance(action, Exclude)
+            and record.result is Result.APPLIED
+            and not snapshot.nodes[action.node].closed_by_others
+        ):
+            confirm_mark(session, action.mark)
+
+
+def _record(action: Action, result: Result, now: float) -> ActionRecord:
+    name = new_id(verb(action), target(action), _identity(action), result)
+    return ActionRecord(
+        name, now, verb(action), target(action), action.reason, result, action.incident
+    )
+
+
+def _identity(action: Action) -> tuple[object, ...]:
+    match action:
+        case Exclude():
+            return action.mark, action.remedy
+        case Release():
+            return (action.mark,)
+        case RunTask():
+            return action.mark, action.task
+        case Stop() | Start():
+            return action.job, action.run, action.way
+        case ForceStop():
+            return action.job, action.run, action.ranks
+        case Tell():
+            return action.job, action.key

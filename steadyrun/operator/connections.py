@@ -1,0 +1,115 @@
+"""From the settings to the services that the operator talks to."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from typing import Protocol
+
+from collector.events import Event
+from collector.prometheus.feed import Feed
+from collector.prometheus.results import Result
+from collector.prometheus.server import connect
+from collector.telemetry import Telemetry
+from recovery.cluster import Cluster
+from steadyrun.operator.lookout import Lookout, Source
+from steadyrun.settings import Settings
+from steadyrun.store.database import Store
+from steadyrun.store.solitude import OnlyOperator
+
+# A long catch-up stops this often, to look for fatal events that have come since.
+_READ_FOR = 20
+
+
+class Leadership(Protocol):
+    def start(self, on_change: Callable[[], None]) -> None: ...
+
+    def held(self) -> bool: ...
+
+    def stop(self) -> None: ...
+
+
+class _PrometheusSource:
+    def __init__(
+        self, settings: Settings, lookout: Lookout, now: float, budget: float | None
+    ) -> None:
+        self._server = connect(settings.prometheus, settings.prometheus_access)
+        self._feed = Feed(self._server, settings.telemetry, lookout.reads_from(now))
+        self._lookout = lookout
+        self._query = settings.checkpoint_query
+        self._budget = budget
+        self._marks: dict[str, str] = {}
+
+    @property
+    def behind(self) -> bool:
+        return self._feed.behind
+
+    def events(self, now: float) -> list[Event]:
+        self._feed.know_nodes(self._lookout.addresses)
+        return self._feed.events(now)
+
+    def read(self, until: float) -> Iterator[Telemetry]:
+        yield from self._feed.read(until, self._budget)
+        if self._query:
+            self._marks = _marks_by_job(self._server.query(self._query, until))
+
+    def checkpoints(self) -> Mapping[str, str]:
+        return self._marks
+
+
+class _NoSource:
+    behind = False
+
+    def events(self, now: float) -> list[Event]:
+        return []
+
+    def read(self, until: float) -> Iterator[Telemetry]:
+        return iter(())
+
+    def checkpoints(self) -> Mapping[str, str]:
+        return {}
+
+
+def source_for(settings: Settings, lookout: Lookout, now: float, *, in_turns: bool) -> Source:
+    """`in_turns`: a read may stop early and leave the source `behind`."""
+    if not settings.prometheus:
+        return _NoSource()
+    return _PrometheusSource(settings, lookout, now, _READ_FOR if in_turns else None)
+
+
+def cluster_for(settings: Settings, may_write: Callable[[], bool]) -> Cluster:
+    if settings.scheduler == "slurm":
+        from recovery.slurm.cluster import SlurmCluster
+
+        return SlurmCluster(settings.slurm)
+    from recovery.kubernetes.cluster import KubernetesCluster
+
+    return KubernetesCluster(settings.kubeconfig, settings.kubernetes, may_write)
+
+
+def leadership_for(settings: Settings, store: Store) -> Leadership:
+    if store.path or settings.scheduler == "slurm":
+        return OnlyOperator(store)
+    from recovery.kubernetes.lease import Lease
+
+    return Lease(settings.kubeconfig, settings.kubernetes)
+
+
+def check(settings: Settings, now: float, *, reach: bool) -> None:
+    """Raises for wrong credentials and, with `reach`, for a service that does not answer."""
+    with connect(settings.prometheus, settings.prometheus_access) as server:
+        if reach:
+            server.query(settings.checkpoint_query or "vector(1)", now)
+    with closing(cluster_for(settings, lambda: False)) as cluster:
+        if reach:
+            cluster.open(lambda: None)
+
+
+def _marks_by_job(result: Result) -> dict[str, str]:
+    """Where each rank publishes the value, a checkpoint is complete when the last has it."""
+    lowest: dict[str, float] = {}
+    for series in result:
+        if not isinstance(series, dict):
+            continue
+        labels, value = series["metric"], float(series.get("value", (0, 0))[1])
+        job = labels.get("hpc_job") or f"{labels.get('namespace')}/{labels.get('job_name')}"
+        lowest[job] = min(value, lowest.get(job, value))
+    return {job: repr(value) for job, value in lowest.items() if value > 0}

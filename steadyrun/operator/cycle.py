@@ -1,0 +1,142 @@
+"""One cycle: read what is true now, plan, store the intent, then act."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from sqlmodel import Session
+
+from collector.errors import ServiceError
+from recovery.actions import Stop
+from recovery.cluster import Cluster
+from recovery.history import OPEN_STAGES, History, Outcome
+from recovery.plan import Plan
+from recovery.snapshot import Snapshot
+from steadyrun.alerts.announce import announce
+from steadyrun.operator import telling
+from steadyrun.operator.acting import Agenda
+from steadyrun.operator.lookout import Lookout, Source
+from steadyrun.operator.planning import Planning
+from steadyrun.settings import Settings
+from steadyrun.store import fleet
+from steadyrun.store.actions import ActionRecord, Result, save_actions
+from steadyrun.store.database import Store
+from steadyrun.store.history import has_rank_logs, load_history, save_history, save_rank_logs
+from steadyrun.store.retention import prune
+
+_PRUNE_EVERY = 6 * 3600
+
+
+class Operator:
+    """`cycle` raises ServiceError when the store fails: with no record there is no action."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        cluster: Cluster,
+        lookout: Lookout,
+        source: Source,
+        is_leader: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._settings = settings
+        self._store = store
+        self._cluster = cluster
+        self._is_leader = is_leader
+        self._pruned_at = 0.0
+        self.planning = Planning(settings, cluster, lookout, source)
+        self.actions: list[ActionRecord] = []
+        """The records that the last cycle wrote or changed."""
+        with store.reading() as session:
+            self._nodes = {node.name: node for node in fleet.load_nodes(session)}
+
+    @property
+    def acted(self) -> bool:
+        """Whether the cluster has just changed, so that the next step can follow at once."""
+        return any(record.result is Result.APPLIED for record in self.actions)
+
+    def cycle(self, now: float) -> fleet.Heartbeat:
+        self.actions = []
+        with self._store.reading() as session:
+            history = load_history(session, now)
+        snapshot, planned = self.planning.look_and_plan(history, now)
+        with self._store.reading() as session:
+            agenda = Agenda(session, planned.actions, self._settings.enforce, now)
+        notices = (*planned.notices, *agenda.notices(), *self.planning.sight.notices(now))
+        planned = replace(planned, notices=notices)
+        heartbeat = self._record(snapshot, planned, agenda, now)
+        self.actions = agenda.new
+        if snapshot:
+            history = history.updated(planned.observed).updated(planned.intent)
+            if self._settings.enforce:
+                self.actions = agenda.apply(
+                    self._cluster,
+                    self._store,
+                    snapshot,
+                    lambda stop: self._keep_logs(snapshot, history, stop),
+                )
+            self._keep_logs_of_failures(snapshot, planned)
+        telling.log_actions(self.actions)
+        self._prune(now)
+        return heartbeat
+
+    def _record(
+        self, snapshot: Snapshot | None, planned: Plan, agenda: Agenda, now: float
+    ) -> fleet.Heartbeat:
+        lookout = self.planning.lookout
+        incidents = lookout.incidents()
+        problems = self.planning.sight.problems(now)
+        heartbeat = fleet.Heartbeat(
+            at=now,
+            enforce=self._settings.enforce,
+            interval=self._settings.interval,
+            summary=telling.summary(snapshot, incidents, planned, problems, self._settings.enforce),
+            paused=planned.paused,
+            telemetry_at=lookout.judge.telemetry_at,
+            spares=planned.spares if snapshot else None,
+            problems=problems,
+            notices=planned.notices,
+        )
+        nodes = telling.fleet_nodes(snapshot) if snapshot else self._nodes
+        with self._store.writing() as session:
+            fleet.save_heartbeat(session, heartbeat)
+            lookout.save(session, now)
+            save_history(session, planned.observed)
+            if self._settings.enforce:
+                save_history(session, planned.intent)
+            save_actions(session, agenda.new)
+            self._save_nodes(session, nodes)
+            announce(session, self._settings, lookout.actionable(now), planned, snapshot, now)
+            if not self._is_leader():
+                raise ServiceError("the lease was lost during the cycle, so nothing is recorded")
+        telling.log_incidents(lookout.changed.values())
+        lookout.saved(now)
+        self._nodes = nodes
+        return heartbeat
+
+    def _save_nodes(self, session: Session, nodes: dict[str, fleet.FleetNode]) -> None:
+        changed = (node for name, node in nodes.items() if node != self._nodes.get(name))
+        fleet.save_nodes(session, changed, gone=self._nodes.keys() - nodes.keys())
+
+    def _keep_logs(self, snapshot: Snapshot, history: History, stop: Stop) -> None:
+        attempt = next(a for a in history.attempts if a.job == stop.job and a.stage in OPEN_STAGES)
+        with self._store.reading() as session:
+            if has_rank_logs(session, attempt.id):
+                return
+        tails = self.planning.rank_logs.tails(snapshot.jobs[stop.job])
+        with self._store.writing() as session:
+            save_rank_logs(session, attempt.id, tails)
+
+    def _keep_logs_of_failures(self, snapshot: Snapshot, planned: Plan) -> None:
+        """Also where there will be no restart: the job's pods may not last."""
+        for attempt in planned.observed.attempts:
+            if attempt.outcome is Outcome.FAILED and attempt.job in snapshot.diagnoses:
+                job = snapshot.jobs[attempt.job]
+                if job.run == attempt.run:
+                    with self._store.writing() as session:
+                        save_rank_logs(session, attempt.id, self.planning.rank_logs.tails(job))
+
+    def _prune(self, now: float) -> None:
+        if now - self._pruned_at >= _PRUNE_EVERY and not self.actions:
+            self._pruned_at = now
+            with self._store.writing() as session:
+                prune(session, now, self._settings.retention)

@@ -1,0 +1,62 @@
+"""The part of a cycle that changes nothing, which `steadyrun plan` runs alone."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from collector.errors import ServiceError
+from recovery.cluster import Cluster
+from recovery.history import History
+from recovery.plan import Plan
+from recovery.planner.planner import plan
+from recovery.snapshot import Snapshot
+from steadyrun.operator.lookout import Lookout, Source
+from steadyrun.operator.rank_logs import RankLogs
+from steadyrun.operator.sight import Sight
+from steadyrun.settings import Settings
+
+
+class Planning:
+    def __init__(
+        self, settings: Settings, cluster: Cluster, lookout: Lookout, source: Source
+    ) -> None:
+        self._policy = settings.policy
+        self._cluster = cluster
+        self._source = source
+        self._is_open = False
+        self.wake: Callable[[], None] = lambda: None
+        self.lookout = lookout
+        self.sight = Sight()
+        self.rank_logs = RankLogs(cluster, settings.log_rules)
+
+    def look_at_cluster(self, history: History, now: float) -> Snapshot | None:
+        snapshot = None
+        with self._service("scheduler", now):
+            if not self._is_open:
+                self._cluster.open(self.wake)
+                self._is_open = True
+            snapshot = self._cluster.snapshot()
+            self.lookout.learn(snapshot, history, now)
+        return snapshot
+
+    def look_and_plan(self, history: History, now: float) -> tuple[Snapshot | None, Plan]:
+        """Without the scheduler there is no snapshot, and nothing to plan."""
+        snapshot = self.look_at_cluster(history, now)
+        self.lookout.hear(self._cluster.events(), now)
+        with self._service("prometheus", now):
+            self.lookout.read(self._source, now)
+        self.sight.note_telemetry(self.lookout.judge.telemetry_at, now)
+        if snapshot is None:
+            return None, Plan()
+        snapshot = self.lookout.describe(snapshot, self._source.checkpoints(), now)
+        snapshot = replace(snapshot, diagnoses=self.rank_logs.diagnoses(snapshot, history, now))
+        return snapshot, plan(self.lookout.actionable(now), snapshot, history, self._policy, now)
+
+    @contextmanager
+    def _service(self, name: str, now: float) -> Iterator[None]:
+        try:
+            yield
+        except ServiceError as error:
+            self.sight.failed(name, str(error), now)
+        else:
+            self.sight.answered(name)

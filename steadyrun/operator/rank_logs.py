@@ -1,0 +1,76 @@
+"""Reads the logs of failing jobs once, diagnoses them, and keeps their tails for the store."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from detectors.causes import Diagnosis
+from detectors.joblogs.diagnosis import diagnose
+from detectors.joblogs.settings import LogRule
+from recovery.cluster import Cluster
+from recovery.history import History, Stage
+from recovery.planner.attempts import RETRIED_WITHIN
+from recovery.snapshot import Job, JobRef, JobState, Snapshot
+
+_KEPT_PER_RANK = 16_000
+_KEPT_PER_ATTEMPT = 2_000_000
+
+
+@dataclass(frozen=True)
+class _Reading:
+    run: str
+    endings: frozenset[tuple[str, int]]
+    logs: Mapping[str, str]
+    diagnosis: Diagnosis
+
+
+class RankLogs:
+    def __init__(self, cluster: Cluster, rules: Sequence[LogRule]) -> None:
+        self._cluster = cluster
+        self._rules = rules
+        self._readings: dict[JobRef, _Reading] = {}
+
+    def diagnoses(
+        self, snapshot: Snapshot, history: History, now: float
+    ) -> dict[JobRef, Diagnosis]:
+        undecided = (Stage.LIVE, Stage.WAITING)
+        stages = {(one.job, one.run): one.stage for one in history.attempts}
+        self._readings = {
+            job.ref: self._read(job)
+            for job in snapshot.jobs.values()
+            if _is_failing(job, now) and stages.get((job.ref, job.run), Stage.LIVE) in undecided
+        }
+        return {ref: reading.diagnosis for ref, reading in self._readings.items()}
+
+    def tails(self, job: Job) -> dict[str, str]:
+        reading = self._readings.get(job.ref)
+        logs = reading.logs if reading and reading.run == job.run else self._fetch(job)
+        length = min(_KEPT_PER_RANK, _KEPT_PER_ATTEMPT // max(1, len(logs)))
+        return {rank: text[-length:] for rank, text in logs.items()}
+
+    def _read(self, job: Job) -> _Reading:
+        endings = frozenset((rank.name, rank.restarts) for rank in job.ranks if rank.ending)
+        before = self._readings.get(job.ref)
+        if before and before.run != job.run:
+            before = None
+        if before and before.endings == endings:
+            return before
+        # A failed job's pods may be gone by now, and their logs with them.
+        logs = {**(before.logs if before else {}), **self._fetch(job)}
+        diagnosis = diagnose(logs, self._rules, failed=True)
+        if diagnosis.log in {rank.name for rank in job.ranks}:
+            diagnosis = replace(diagnosis, host=diagnosis.log)
+        return _Reading(job.run, endings, logs, diagnosis)
+
+    def _fetch(self, job: Job) -> dict[str, str]:
+        logs = dict(self._cluster.logs(job))
+        for rank in job.ranks:
+            if rank.message and rank.message not in logs.get(rank.name, ""):
+                logs[rank.name] = f"{logs.get(rank.name, '')}\n{rank.message}".lstrip("\n")
+        return logs
+
+
+def _is_failing(job: Job, now: float) -> bool:
+    if job.state is JobState.FAILED:
+        return job.managed and now - (job.ended_at or now) < RETRIED_WITHIN
+    is_alive = job.state in (JobState.QUEUED, JobState.RUNNING)
+    return job.managed and is_alive and any(rank.ending for rank in job.ranks)

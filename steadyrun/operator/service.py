@@ -1,0 +1,143 @@
+"""Runs cycles until told to stop: the timer, the lease, signals and the courier."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from datetime import UTC, datetime
+
+from apscheduler.executors.debug import DebugExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from collector.errors import ServiceError
+from recovery.history import History
+from steadyrun.alerts.courier import Courier
+from steadyrun.operator import connections
+from steadyrun.operator.cycle import Operator
+from steadyrun.operator.health import Health, serve
+from steadyrun.operator.lookout import Lookout
+from steadyrun.operator.prefetch import Prefetched
+from steadyrun.settings import Settings
+from steadyrun.store.database import Store
+from steadyrun.store.fleet import load_heartbeat
+
+log = logging.getLogger(__name__)
+
+# A flood of wake-ups must not turn the loop into a spin.
+_REST = 0.02
+
+
+class Service:
+    def __init__(
+        self, settings: Settings, store: Store, leadership: connections.Leadership
+    ) -> None:
+        self._settings = settings
+        self._store = store
+        self._leadership = leadership
+        self._courier = Courier(store, settings)
+        self._health = Health(settings.interval, settings.enforce)
+        self._wake = threading.Event()
+        self._stopping = False
+        self._said = ""
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._stop)
+        with ExitStack() as stack:
+            if self._settings.port:
+                stack.callback(
+                    serve(self._health, self._settings.address, self._settings.port).shutdown
+                )
+            self._check_first_start()
+            self._leadership.start(self._wake.set)
+            stack.callback(self._leadership.stop)
+            self._health.ready = True
+            while not self._stopping:
+                if self._leadership.held():
+                    self._try(self._lead)
+                elif not self._stopping:
+                    self._say(logging.INFO, "standing by until this replica holds the lease")
+                if not self._stopping:
+                    self._sleep()
+        log.info("stopped")
+
+    def _stop(self, _number: int, _frame: object) -> None:
+        """The cycle in progress ends first."""
+        self._stopping = True
+        # The handler may have interrupted this very event's wait, which holds its lock.
+        threading.Thread(target=self._wake.set).start()
+
+    def _check_first_start(self) -> None:
+        """A wrong URL ends a first start. Later, an outage must not keep a held job waiting."""
+        with self._store.reading() as session:
+            heartbeat = load_heartbeat(session)
+        connections.check(self._settings, time.time(), reach=heartbeat is None)
+
+    def _lead(self) -> None:
+        """Each term starts from the store, since another replica may have led in between."""
+        settings, wake = self._settings, self._wake.set
+        lookout = Lookout.restored(settings, self._store)
+        source = Prefetched(
+            connections.source_for(settings, lookout, time.time(), in_turns=True), wake
+        )
+        cluster = connections.cluster_for(settings, self._leadership.held)
+        operator = Operator(settings, self._store, cluster, lookout, source, self._leadership.held)
+        mode = "enforcing" if settings.enforce else "a dry run: nothing will be changed"
+        log.info(
+            "running a cycle every %g s, %s; store %s", settings.interval, mode, self._store.name
+        )
+        with ExitStack() as stack:
+            stack.callback(cluster.close)
+            operator.planning.wake = wake
+            # Series are filed under the scheduler's names for nodes, so those come first.
+            operator.planning.look_at_cluster(History(), time.time())
+            self._courier.start()
+            stack.callback(self._courier.stop)
+            stack.callback(_every(settings.interval, source.fetch).shutdown, wait=False)
+            stack.callback(source.close)
+            self._health.leader.set(1)
+            stack.callback(self._health.leader.set, 0)
+            while self._sleep() and self._leadership.held():
+                self._try(lambda: self._cycle(operator))
+
+    def _cycle(self, operator: Operator) -> None:
+        try:
+            heartbeat = operator.cycle(time.time())
+        finally:
+            self._courier.wake()
+        if operator.acted:
+            self._wake.set()
+        self._say(logging.WARNING if heartbeat.problems else logging.INFO, heartbeat.summary)
+        self._health.cycle_done(operator, heartbeat, self._store)
+
+    def _try(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except ServiceError as error:
+            self._health.store_failed()
+            self._say(logging.ERROR, str(error))
+
+    def _sleep(self) -> bool:
+        """Until woken. A fetch that hangs wakes nobody, so there is a limit."""
+        self._health.loop_turned()
+        time.sleep(_REST)
+        self._wake.wait(1.5 * self._settings.interval)
+        self._wake.clear()
+        return not self._stopping
+
+    def _say(self, level: int, sentence: str) -> None:
+        """Once, for as long as it stays the same."""
+        if sentence != self._said:
+            log.log(level, "%s", sentence)
+        self._said = sentence
+
+
+def _every(seconds: float, work: Callable[[], None]) -> BackgroundScheduler:
+    # This executor runs the work in the timer's own daemon thread, which cannot hold up our exit.
+    timer = BackgroundScheduler(executors={"default": DebugExecutor()}, timezone=UTC)
+    first = datetime.now(UTC)
+    timer.add_job(work, "interval", seconds=seconds, next_run_time=first, misfire_grace_time=None)
+    timer.start()
+    return timer
