@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from shlex import quote
 
-from detectors.findings import Incident, Kind, Scope
+from detectors.findings import Incident, Kind, Scope, Urgency
+from recovery.planner.words import command
 from steadyrun.runbook import REMEDIES
 
 
@@ -19,7 +20,7 @@ def next_step(incident: Incident, *, excluded: bool, enforce: bool, scheduler: s
         return Step(
             f"Nothing urgent: the node takes no new jobs. When there is time, {remedy}. "
             "It returns by itself after probation, or sooner if you release it.",
-            f"steadyrun release {subject} --reason repaired",
+            command("release", incident.subject, "--reason", "repaired"),
         )
     if incident.ended_at is not None:
         return Step("Nothing: the evidence no longer holds.")
@@ -30,14 +31,14 @@ def next_step(incident: Incident, *, excluded: bool, enforce: bool, scheduler: s
             return Step("Look at the job's ranks, and restart it if it makes no progress.")
         return Step(
             "Unless steadyrun restarts hung jobs here, take the ranks' stacks and restart it.",
-            f"steadyrun retry {subject} --reason hung",
+            command("retry", incident.subject, "--reason", "hung"),
         )
     if incident.exclude_at is None:
         return Step(f"Nothing yet: the node stays in service. If this goes on, {remedy}.")
     if enforce:
         return Step(
             f"The node is still in service. Take it out, then {remedy}.",
-            f"steadyrun exclude {subject} --reason {incident.kind}",
+            command("exclude", incident.subject, *["--now"] * (incident.urgency is Urgency.NOW)),
         )
     return Step(
         f"A dry run changes nothing. Take the node out yourself, move its jobs, then {remedy}.",

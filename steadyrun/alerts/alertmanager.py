@@ -1,7 +1,8 @@
 """Alertmanager's API v2. It forgets an alert that is not repeated, and knows it by its labels."""
 
 from collector.clock import iso
-from steadyrun.alerts.alert import STORM, Alert, listed
+from recovery.planner.words import listed
+from steadyrun.alerts.alert import STORM, Alert
 from steadyrun.alerts.settings import AlertSettings
 
 PATH = "/api/v2/alerts"
@@ -31,8 +32,8 @@ def body(alert: Alert, settings: AlertSettings, now: float) -> dict[str, object]
     annotations = {
         "summary": alert.summary,
         "description": "\n".join([*alert.evidence, *alert.lines]),
-        "nodes": listed(alert.nodes, 100),
-        "jobs": listed(alert.jobs, 100),
+        "nodes": listed(alert.nodes),
+        "jobs": listed(alert.jobs),
         "actions": "\n".join(alert.actions),
         "next_step": alert.next_step,
         "command": alert.command,

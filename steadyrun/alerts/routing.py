@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from recovery.plan import Topic
+from recovery.planner.words import counted
 from steadyrun.alerts import alertmanager
-from steadyrun.alerts.alert import STORM, Alert, Change, Message, Standing, counted
+from steadyrun.alerts.alert import STORM, Alert, Change, Message, Standing
 from steadyrun.alerts.settings import ReceiverSettings, Severity
 
 _STORM_WINDOW = 5 * 60

@@ -13,7 +13,8 @@ from slack_sdk.models.blocks import (
 )
 
 from collector.clock import say_time
-from steadyrun.alerts.alert import Alert, Change, listed
+from recovery.planner.words import listed
+from steadyrun.alerts.alert import Alert, Change
 from steadyrun.alerts.settings import AlertSettings, Severity
 
 PAUSE = 1.0

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from collector.errors import InputError, ServiceError
-from steadyrun.alerts.alert import Alert, counted
+from recovery.planner.words import counted
+from steadyrun.alerts.alert import Alert
 from steadyrun.alerts.receiver import Receiver, RefusedError, UnavailableError, receivers
 from steadyrun.alerts.settings import Severity
 from steadyrun.commands.options import Json, SettingsFile, Webhook

@@ -87,7 +87,7 @@ def test_a_fatal_fault_that_is_left_in_service_pages(cycles):
     cycles.run(10, fault("gpu001"), fault("gpu002", urgency=Urgency.NEXT_CHECKPOINT))
     fatal, slow = cycles.take()
     assert (fatal.page, slow.page) == (True, False)
-    assert fatal.command == "steadyrun exclude gpu001 --reason xid"
+    assert fatal.command == "steadyrun exclude gpu001 --now"
 
 
 def test_at_the_cap_the_notice_pages_and_the_node_does_not_page_again(cycles):

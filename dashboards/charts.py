@@ -1,0 +1,48 @@
+"""What all charts share: the colours, and a time axis in UTC whatever the browser's zone."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import altair as alt
+import pandas as pd
+import streamlit as st
+
+from steadyrun.terminal import inert
+
+# After Okabe and Ito, whose colours people with colour blindness can tell apart.
+BLUE, SKY, GREEN, ORANGE, RED, PINK = (
+    "#0072b2",
+    "#56b4e9",
+    "#009e73",
+    "#e69f00",
+    "#d55e00",
+    "#cc79a7",
+)
+GREY = "#8b93a1"
+
+
+def data(rows: Iterable[Mapping[str, object]]) -> pd.DataFrame:
+    return pd.DataFrame([{name: _clean(value) for name, value in row.items()} for row in rows])
+
+
+def time_axis(field: str, start: float, end: float) -> alt.X:
+    """The field holds milliseconds."""
+    pattern = "%H:%M" if end - start < 86400 else "%d %b %H:%M" if end - start < 6e5 else "%d %b"
+    return alt.X(
+        f"{field}:T",
+        title="Time (UTC)",
+        scale=alt.Scale(type="utc", domain=[start * 1000, end * 1000]),
+        axis=alt.Axis(format=pattern, tickCount=7, labelOverlap=True),
+    )
+
+
+def scale(mapping: Mapping[Any, str]) -> alt.Scale:
+    return alt.Scale(domain=[str(key) for key in mapping], range=list(mapping.values()))
+
+
+def draw(chart: Any, height: int) -> None:
+    st.altair_chart(chart.properties(height=height), width="stretch")
+
+
+def _clean(value: object) -> object:
+    return inert(str(value)) if isinstance(value, str) else value

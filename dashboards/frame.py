@@ -1,0 +1,130 @@
+"""What every page begins with: the store, how far to trust it, and the period shown."""
+
+import time
+from dataclasses import dataclass
+
+import streamlit as st
+
+from collector.clock import say_duration, say_time
+from dashboards import markup
+from dashboards.markup import Cell, badge, banner
+from dashboards.states import Fleet
+from steadyrun.store.coverage import covered_span
+from steadyrun.store.database import Store, StoreKind
+from steadyrun.store.fleet import Heartbeat, load_heartbeat, load_nodes
+from steadyrun.store.history import open_exclusions
+from steadyrun.store.incidents import open_incidents
+
+_PERIODS = {"24h": 86400.0, "7d": 7 * 86400.0, "30d": 30 * 86400.0, "all": float("inf")}
+# Longer than the slowest scrape interval that the operator supports.
+_STALE_TELEMETRY = 15 * 60
+
+
+@dataclass(frozen=True)
+class Frame:
+    store: Store
+    heartbeat: Heartbeat | None
+    first: float
+    last: float
+    """The time of the last cycle, or of a replay's last record."""
+    scheduler: str
+
+    @property
+    def enforce(self) -> bool:
+        return self.heartbeat is not None and self.heartbeat.enforce
+
+    @property
+    def operator_is_down(self) -> bool:
+        live = self.store.kind is StoreKind.LIVE
+        return live and (self.heartbeat is None or self.heartbeat.is_stale(time.time()))
+
+    def fleet(self) -> Fleet:
+        with self.store.reading() as session:
+            known = load_nodes(session), open_incidents(session), open_exclusions(session)
+        return Fleet(*known, replayed=self.store.kind is StoreKind.REPLAYED)
+
+    def title(self, text: str, *badges: Cell) -> None:
+        when = f"As of {say_time(self.last)}. " if self.last else ""
+        markup.html(
+            '<div class="sr-title"><h1>{}</h1><div>{}</div><small>{}Times are UTC.</small></div>',
+            text,
+            markup.joined("{} ", ([one] for one in (*badges, *self._mode()))),
+            when,
+        )
+        if self.store.kind is StoreKind.LIVE:
+            self._warn()
+
+    def period(self, default: str = "7d") -> float:
+        """Shows the filter, and returns the start of the period, which ends with the data."""
+        if self.store.kind is not StoreKind.LIVE and self.last - self.first < _PERIODS["30d"]:
+            default = "all"
+        chosen = st.segmented_control(
+            "Period",
+            list(_PERIODS),
+            default=default,
+            required=True,
+            key="period",
+            bind="query-params",
+        )
+        return max(self.first, self.last - _PERIODS[chosen or default])
+
+    def _mode(self) -> list[Cell]:
+        if self.store.kind is StoreKind.REPLAYED:
+            return [badge("info", "Replay of recorded data", "↺")]
+        modes = [badge("info", "Simulated data", "◇")] * (self.store.kind is StoreKind.SIMULATED)
+        if self.heartbeat and self.heartbeat.paused:
+            return [*modes, badge("warn", "Paused", "‖")]
+        if self.enforce:
+            return [*modes, badge("good", "Enforcing")]
+        return [*modes, badge("warn", "Dry run: nothing is changed")] if self.heartbeat else modes
+
+    def _warn(self) -> None:
+        beat = self.heartbeat
+        if beat is None:
+            banner("warn", "The operator has not finished a cycle yet.", "Check its log.")
+        elif self.operator_is_down:
+            age = say_duration(time.time() - beat.at)
+            lead = f"The operator is stale: its last cycle was {age} ago."
+            text = "No fault is being found, and this page shows the past."
+            banner("bad", lead, text, "steadyrun runbook operator-down")
+        else:
+            if beat.telemetry_at is None or beat.at - beat.telemetry_at > _STALE_TELEMETRY:
+                lag = beat.telemetry_at and say_duration(beat.at - beat.telemetry_at)
+                lead = f"The newest sample is {lag} old." if lag else "There are no samples."
+                banner("bad", f"The data is stale. {lead}", "Nodes are unknown, not healthy.")
+            for problem in beat.problems:
+                banner("bad", "The operator has a problem:", problem)
+            if beat.paused:
+                banner("warn", "The operator is paused.", "It changes nothing.", "steadyrun resume")
+
+
+def open_frame() -> Frame:
+    store = _store()
+    with store.reading() as session:
+        first, last = covered_span(session)
+        return Frame(store, load_heartbeat(session), first, last, st.secrets.steadyrun.scheduler)
+
+
+def choice(label: str, key: str, options: list[str], every: str) -> str | None:
+    """A filter that is kept in the URL. What the URL asks for stays chosen, even with no data."""
+    asked = st.session_state.get(key) or st.query_params.get(key)
+    return st.selectbox(
+        label,
+        options if not asked or asked in options else [asked, *options],
+        index=None,
+        placeholder=every,
+        key=key,
+        bind="query-params",
+        width=250,
+    )
+
+
+def search(label: str) -> str:
+    typed = st.text_input(label, key="search", bind="query-params", width=250)
+    return (typed or "").strip().casefold()
+
+
+# Opened anew now and then, since `steadyrun demo` or a restore may replace the file.
+@st.cache_resource(ttl=60, show_spinner=False, on_release=Store.close)
+def _store() -> Store:
+    return Store.for_reading(st.secrets.steadyrun.database)

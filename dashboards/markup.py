@@ -1,0 +1,196 @@
+"""The parts that pages are made of.
+
+Text from the store is shown only through these, or through `st.code`, and never as Markdown.
+`Markup.format` escapes everything that is not itself Markup.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+from urllib.parse import urlencode
+
+import streamlit as st
+from markupsafe import Markup
+
+from collector.clock import iso, say_duration, say_time
+from steadyrun.reports.export import to_csv
+from steadyrun.terminal import inert
+
+T = TypeVar("T")
+Tone = Literal["bad", "warn", "good", "info", "plain"]
+
+_SIGNS = {"bad": "✕", "warn": "▲", "good": "✓", "info": "●", "plain": "○"}
+_NOTHING = "–"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A value that looks one way on the page, and is a plain one in the CSV."""
+
+    shown: str
+    value: object
+    unit: str = ""
+
+    def __html__(self) -> str:
+        return Markup("{}").format(self.shown)
+
+
+def address(page: str, **query: str) -> str:
+    """Relative, so that it also works under a proxy's prefix."""
+    return f"{page}?{urlencode(query, errors='replace')}"
+
+
+def link(text: str, page: str, **query: str) -> Cell:
+    return Cell(Markup('<a href="{}">{}</a>').format(address(page, **query), text), text)
+
+
+def node_link(node: str) -> Cell:
+    return _unbroken(link(node, "nodes", node=node))
+
+
+def job_link(job: str) -> Cell | None:
+    return link(job, "jobs", job=job) if job else None
+
+
+def incident_link(text: str, incident_id: str) -> Cell | str:
+    return link(text, "incident", id=incident_id) if incident_id else text
+
+
+def badge(tone: Tone, text: str, sign: str = "") -> Cell:
+    shown = Markup('<span class="sr-badge sr-{}">{} {}</span>')
+    return Cell(shown.format(tone, sign or _SIGNS[tone], text), text)
+
+
+def command(text: str) -> Cell | None:
+    return Cell(Markup("<code>{}</code>").format(text), text) if text else None
+
+
+def moment(time: float | None) -> Cell | None:
+    if time is None:
+        return None
+    return _unbroken(Cell(say_time(time).removesuffix(" UTC"), iso(time)))
+
+
+def amount(value: float | None, say: Callable[[float], str], unit: str = "") -> Cell | None:
+    return None if value is None else _unbroken(Cell(say(value), round(value, 6), unit))
+
+
+def duration(seconds: float | None) -> Cell | None:
+    return amount(seconds, say_duration, "s")
+
+
+def percent(share: float | None) -> Cell | None:
+    return amount(None if share is None else 100 * share, "{:.1f}%".format, "%")
+
+
+def bar(share: float, colour: str) -> Cell:
+    drawn = '<span class="sr-bar"><i style="width:{0:.1%};background:{1}"></i></span>{0:.1%}'
+    return _unbroken(Cell(Markup(drawn).format(share, colour), round(100 * share, 4), "%"))
+
+
+def whole(number: float | None) -> Cell | None:
+    return amount(number, lambda value: f"{value:,.0f}" if value >= 10 else f"{round(value, 1):g}")
+
+
+def _unbroken(cell: Cell) -> Cell:
+    return Cell(Markup('<span class="sr-unbroken">{}</span>').format(cell), cell.value, cell.unit)
+
+
+def html(template: str, *values: object) -> None:
+    st.html(inert(Markup(template).format(*values)))
+
+
+def joined(template: str, rows: Iterable[Sequence[object]]) -> Markup:
+    return Markup().join(Markup(template).format(*row) for row in rows)
+
+
+def heading(text: object) -> None:
+    html('<h2 class="sr-heading">{}</h2>', text)
+
+
+def note(text: object) -> None:
+    html('<p class="sr-note">{}</p>', text)
+
+
+def banner(tone: Tone, lead: object, text: object = "", run: str = "") -> None:
+    with st.container(gap="xsmall"):
+        template = '<div class="sr-banner sr-{}"><b>{} {}</b> {}</div>'
+        html(template, tone, _SIGNS[tone], lead, text)
+        if run:
+            st.code(inert(run), language=None, wrap_lines=True)
+
+
+def empty(text: str, run: str = "") -> None:
+    """What a section says when it has nothing to show."""
+    html('<div class="sr-empty">{} {}</div>', text, command(run) or "")
+
+
+def cards(*figures: tuple[str, object, object]) -> None:
+    """Each is a label, its value, and a line that explains it."""
+    rows = [(label, _NOTHING if value is None else value, hint) for label, value, hint in figures]
+    card = '<div class="sr-card"><span>{}</span><b>{}</b><small>{}</small></div>'
+    html('<div class="sr-cards">{}</div>', joined(card, rows))
+
+
+def log_lines(lines: Iterable[str]) -> None:
+    st.code(inert("\n".join(lines)), language=None, wrap_lines=True)
+
+
+def download(title: str, items: Sequence[T], columns: Mapping[str, Callable[[T], object]]) -> None:
+    """A heading, with a button for all of `items` as CSV."""
+    with st.container(horizontal=True, vertical_alignment="bottom", wrap=False):
+        heading(title)
+        if items:
+            name = title.lower().replace(" ", "-")
+            st.download_button(
+                "↓ CSV",
+                lambda: _csv(items, columns),
+                f"steadyrun-{name}.csv",
+                "text/csv",
+                key=f"csv-{name}",
+                on_click="ignore",
+                type="tertiary",
+            )
+
+
+def table(
+    title: str,
+    items: Sequence[T],
+    columns: Mapping[str, Callable[[T], object]],
+    nothing: str,
+    most: int = 25,
+) -> None:
+    """The first `most` items. The CSV has them all."""
+    with st.container(gap="xsmall"):
+        download(title, items, columns)
+        if not items:
+            empty(nothing)
+            return
+        cells = ([[_shown(cell(item))] for cell in columns.values()] for item in items[:most])
+        html(
+            '<div class="sr-table"><table><tr>{}</tr>{}</table></div>',
+            joined("<th>{}</th>", ([name] for name in columns)),
+            joined("<tr>{}</tr>", ([joined("<td>{}</td>", row)] for row in cells)),
+        )
+        if len(items) > most:
+            note(f"The first {most} of {len(items):,}. The CSV has them all.")
+
+
+def without(name: str, columns: Mapping[str, T]) -> dict[str, T]:
+    return {other: cell for other, cell in columns.items() if other != name}
+
+
+def _shown(value: object) -> object:
+    return _NOTHING if value is None or value == "" else value
+
+
+def _csv(items: Sequence[T], columns: Mapping[str, Callable[[T], object]]) -> str:
+    rows = [[cell(item) for cell in columns.values()] for item in items]
+    units = [
+        next((cell.unit for cell in column if isinstance(cell, Cell)), "")
+        for column in zip(*rows, strict=True)
+    ]
+    names = [
+        f"{name} ({unit})" if unit else name for name, unit in zip(columns, units, strict=True)
+    ]
+    return to_csv(names, ([c.value if isinstance(c, Cell) else c for c in row] for row in rows))

@@ -1,0 +1,195 @@
+"""Fleet: what is wrong now, and what waits for a person."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import streamlit as st
+from markupsafe import Markup
+
+from collector.clock import say_duration, say_time
+from dashboards import markup
+from dashboards.frame import Frame, choice, open_frame, search
+from dashboards.markup import badge, banner, duration, incident_link, job_link, moment, table
+from dashboards.states import Fleet, NodeState
+from dashboards.views.incident import ACTION_COLUMNS
+from dashboards.views.incidents import INCIDENT_COLUMNS
+from detectors.findings import Incident, Scope
+from recovery.history import Attempt, Stage
+from recovery.planner.words import counted
+from steadyrun.reports.goodput import goodput
+from steadyrun.reports.records import read_records
+from steadyrun.store import outbox
+from steadyrun.store.actions import find_actions
+from steadyrun.store.fleet import FleetNode
+from steadyrun.store.history import unfinished_attempts
+
+_WEEK = 7 * 86400
+_MOST_NAMED_TILES = 160
+_MOST_NOTICES = 5
+_LATE_ALERT = 60
+
+
+@dataclass(frozen=True)
+class _Risk:
+    attempt: Attempt
+    why: str
+    incident: str
+
+
+def show() -> None:
+    frame = open_frame()
+    frame.title("Fleet")
+    fleet = frame.fleet()
+    with frame.store.reading() as session:
+        attempts = unfinished_attempts(session)
+        actions = find_actions(session, limit=200)
+        backlogs = outbox.backlog(session)
+    risks = _at_risk(attempts, fleet.incidents)
+
+    _figures(frame, fleet, risks, len(attempts))
+    _for_a_person(frame, backlogs)
+    _node_map(fleet)
+    nothing = "No incident is open. Those that have ended are under Incidents."
+    columns = markup.without("Lasted", INCIDENT_COLUMNS)
+    gravest_first = sorted(fleet.incidents, key=lambda i: (i.scope is Scope.NODE, not i.exclude_at))
+    table("Open incidents", gravest_first, columns, nothing, most=15)
+    _risks(frame, risks)
+    nothing = "The operator has not had to act yet." if frame.heartbeat else "A replay has none."
+    table("Recent actions", actions, ACTION_COLUMNS, nothing, most=8)
+
+
+def _at_risk(attempts: Sequence[Attempt], incidents: Sequence[Incident]) -> list[_Risk]:
+    on_node = {
+        node: incident
+        for incident in sorted(incidents, key=lambda one: one.exclude_at is not None)
+        for node in incident.nodes
+    }
+    on_job = {one.subject: one for one in incidents if one.scope is Scope.JOB}
+    risks = []
+    for attempt in attempts:
+        found = [on_node[node] for node in attempt.nodes if node in on_node]
+        gravest = max(found, key=lambda one: one.exclude_at is not None, default=None)
+        if attempt.stage is not Stage.LIVE:
+            why = "; ".join(filter(None, [attempt.reason, attempt.decision]))
+            risks.append(_Risk(attempt, why, attempt.incident))
+        elif incident := on_job.get(str(attempt.job), gravest):
+            risks.append(_Risk(attempt, f"{incident.subject}: {incident.summary}", incident.id))
+        elif attempt.number > 1 and attempt.started_at is None:
+            risks.append(_Risk(attempt, "Its retry waits for nodes", ""))
+    return sorted(risks, key=lambda risk: -risk.attempt.gpus)
+
+
+def _figures(frame: Frame, fleet: Fleet, risks: Sequence[_Risk], jobs: int) -> None:
+    states = Counter(fleet.state(node) for node in fleet.nodes)
+    out = states[NodeState.EXCLUDED] + states[NodeState.PROBATION]
+    serving = len(fleet.nodes) - out - states[NodeState.CLOSED]
+    exclusions = sum(one.exclude_at is not None for one in fleet.incidents)
+    records = read_records(frame.store, frame.last - _WEEK)
+    report = goodput(records)
+    markup.cards(
+        ("Nodes in service", f"{serving:,} of {len(fleet.nodes):,}", f"{out} excluded"),
+        ("Open incidents", len(fleet.incidents), f"{exclusions} at the level of exclusion"),
+        ("Jobs at risk", len(risks) if frame.heartbeat else None, f"of {counted(jobs, 'job')}"),
+        ("Spares left", frame.heartbeat and frame.heartbeat.spares, "ready, open and idle"),
+        (
+            f"Goodput, last {say_duration(records.until - records.since)}",
+            markup.percent(report.gpu_hours.goodput),
+            f"{report.lost_to_failures:,.0f} GPU-hours lost to failures",
+        ),
+    )
+
+
+def _for_a_person(frame: Frame, backlogs: Sequence[outbox.Backlog]) -> None:
+    notices = sorted(frame.heartbeat.notices if frame.heartbeat else (), key=lambda n: not n.page)
+    for notice in notices[:_MOST_NOTICES]:
+        runbook = markup.link("Runbook", "runbooks", name=notice.topic)
+        text = Markup("{} {}").format(notice.next_step, runbook)
+        banner("bad" if notice.page else "warn", notice.summary, text, notice.command)
+    if more := len(notices[_MOST_NOTICES:]):
+        banner("warn", f"{more} more wait for a person.", run="steadyrun status")
+    for one in backlogs:
+        if one.refused or frame.last - one.oldest_at > _LATE_ALERT:
+            lead = f"Alerts do not reach {one.receiver}."
+            text = f"Since {say_time(one.oldest_at)}: {one.waiting} waiting, {one.refused} refused."
+            banner("warn", lead, f"{text} {one.error}", "steadyrun alert test")
+
+
+def _node_map(fleet: Fleet) -> None:
+    title = st.container()
+    with st.container(horizontal=True):
+        typed = search("Node or job")
+        chosen = choice("State", "state", [state.label for state in NodeState], "Any")
+    nodes = [
+        node
+        for node in fleet.nodes
+        if chosen in (None, fleet.state(node).label)
+        and any(typed in name.casefold() for name in (node.name, *node.jobs))
+    ]
+    with title:
+        markup.download(
+            "Nodes",
+            nodes,
+            {
+                "Node": lambda node: node.name,
+                "State": lambda node: fleet.state(node).label,
+                "Why": fleet.why,
+                "GPUs": lambda node: node.gpus,
+                "Jobs": lambda node: " ".join(node.jobs),
+            },
+        )
+    if not fleet.nodes:
+        markup.empty("No GPU node has been seen yet. To find out why, run", "steadyrun doctor")
+    elif not nodes:
+        markup.empty("No node matches. Clear the filters to see them all.")
+    else:
+        _tiles(fleet, nodes)
+
+
+def _tiles(fleet: Fleet, nodes: Sequence[FleetNode]) -> None:
+    named = len(nodes) <= _MOST_NAMED_TILES
+    states = [fleet.state(node) for node in nodes]
+    counts = Counter(states)
+    legend = ([badge(s.tone, f"{s.label} {counts[s]:,}", s.sign)] for s in NodeState if counts[s])
+    tiles = (
+        (
+            state.tone,
+            markup.address("nodes", node=node.name),
+            " · ".join(filter(None, [node.name, state.label, fleet.why(node), *node.jobs])),
+            state.sign,
+            f" {node.name}" if named else "",
+        )
+        for node, state in zip(nodes, states, strict=True)
+    )
+    markup.html(
+        '<div class="sr-legend">{}</div><div class="sr-map {}">{}</div>',
+        markup.joined("{}", legend),
+        "" if named else "sr-dense",
+        markup.joined('<a class="sr-{}" href="{}" title="{}"><i>{}</i>{}</a>', tiles),
+    )
+
+
+def _risks(frame: Frame, risks: Sequence[_Risk]) -> None:
+    def unsaved(risk: _Risk) -> markup.Cell | None:
+        attempt = risk.attempt
+        saved_at = attempt.checkpoint_at or attempt.started_at
+        return duration(saved_at and max(0, (attempt.failed_at or frame.last) - saved_at))
+
+    def state(risk: _Risk) -> markup.Cell:
+        running = risk.attempt.stage is Stage.LIVE and risk.attempt.started_at is not None
+        return badge("warn", "Running") if running else badge("bad", "Recovering")
+
+    table(
+        "Jobs at risk",
+        risks,
+        {
+            "Job": lambda risk: job_link(str(risk.attempt.job)),
+            "State": state,
+            "Why": lambda risk: incident_link(risk.why, risk.incident),
+            "GPUs": lambda risk: risk.attempt.gpus,
+            "Last checkpoint": lambda risk: moment(risk.attempt.checkpoint_at),
+            "Work at stake": unsaved,
+        },
+        "No job is recovering, or runs on a node with an open incident.",
+        most=15,
+    )

@@ -1,0 +1,168 @@
+"""One incident: what broke, what steadyrun did, and what is left to do."""
+
+from collections.abc import Callable, Sequence
+
+import streamlit as st
+
+from collector.clock import say_duration, say_time
+from dashboards import markup
+from dashboards.frame import Frame
+from dashboards.markup import Tone, badge, duration, incident_link, moment, table
+from dashboards.states import level_badge
+from dashboards.views import runbook, signals
+from dashboards.views.story import Step, recovered_at, story
+from detectors.findings import Scope
+from recovery.history import Attempt
+from recovery.planner.words import counted, listed
+from runbooks.library import for_incident
+from steadyrun.alerts.advice import next_step
+from steadyrun.reports.goodput import goodput
+from steadyrun.reports.records import Records
+from steadyrun.store.actions import ActionRecord, Result
+from steadyrun.store.checkpoints import read_pauses
+from steadyrun.store.lookups import IncidentFile
+
+_RESULTS: dict[Result, tuple[Tone, str]] = {
+    Result.APPLIED: ("good", "Done"),
+    Result.INTENDED: ("info", "Under way"),
+    Result.FAILED: ("bad", "Failed"),
+    Result.DRY_RUN: ("plain", "Dry run"),
+}
+ACTION_COLUMNS: dict[str, Callable[[ActionRecord], object]] = {
+    "Time": lambda one: moment(one.at),
+    "Result": lambda one: badge(*_RESULTS[one.result]),
+    "Action": lambda one: one.action,
+    "On": lambda one: one.target,
+    "Why": lambda one: incident_link(
+        "; ".join(filter(None, [one.reason, one.error])), one.incident
+    ),
+}
+
+
+def show(frame: Frame, file: IncidentFile) -> None:
+    incident = file.incident
+    state = badge("warn", "Open") if incident.ended_at is None else badge("good", "Ended")
+    frame.title(f"{incident.subject}: {incident.summary}", level_badge(incident), state)
+    _figures(frame, file)
+    _what_is_left(frame, file)
+    left, right = st.columns([2, 3], gap="large")
+    with left:
+        _timeline(story(file), incident.onset)
+    with right:
+        signals.show(incident, file.traces)
+    _evidence(file)
+    nothing = "Nothing. A watch calls for no action, and neither does a kind that only alerts."
+    nothing = nothing if frame.heartbeat else "Nothing: this is a replay."
+    table("What was done, and why", file.actions[::-1], ACTION_COLUMNS, nothing)
+    name = for_incident(incident.kind, incident.code, fleet=incident.scope is Scope.FLEET)
+    runbook.embed(name)
+
+
+def _figures(frame: Frame, file: IncidentFile) -> None:
+    incident = file.incident
+    struck = [one for one in file.attempts if one.incident == incident.id]
+    jobs = list(dict.fromkeys(str(one.job) for one in struck)) or [incident.job] * bool(
+        incident.job
+    )
+    recovered = recovered_at(file)
+    stopped = min((one.failed_at for one in struck if one.failed_at), default=None)
+    if recovered and stopped:
+        recovery = duration(recovered - stopped), "from the stop to new progress"
+    else:
+        recovery = None, "no progress yet" if struck else "no job was stopped for it"
+    if incident.scope is Scope.NODE:
+        where: tuple[str, object, object] = (
+            "Node",
+            markup.node_link(incident.subject),
+            incident.kind,
+        )
+    else:
+        where = "Nodes", len(incident.nodes), listed(incident.nodes)
+    markup.cards(
+        where,
+        ("Job", markup.job_link(jobs[0]) if jobs else None, _more_jobs(jobs, struck)),
+        ("Detected after", duration(incident.detected_at - incident.onset), "from the first sign"),
+        ("Job recovered in", *recovery),
+        ("GPU-hours lost", markup.whole(_gpu_hours(frame, file)), "redone work, waiting, restart"),
+    )
+
+
+def _more_jobs(jobs: Sequence[str], struck: Sequence[Attempt]) -> str:
+    if len(jobs) > 1:
+        return f"and {listed(jobs[1:])}"
+    return counted(struck[0].gpus, "GPU") if struck else ""
+
+
+def _gpu_hours(frame: Frame, file: IncidentFile) -> float | None:
+    if not file.attempts:
+        return None
+    struck = [one for one in file.attempts if one.incident == file.incident.id]
+    since = min(one.submitted_at for one in struck)
+    until = max(one.ended_at or frame.last for one in struck)
+    with frame.store.reading() as session:
+        saves = read_pauses(session, since, until)
+    losses = goodput(Records(frame.first, frame.last, file.attempts, saves)).by_incident
+    return sum(loss.gpu_hours for loss in losses if loss.key == file.incident.id)
+
+
+def _what_is_left(frame: Frame, file: IncidentFile) -> None:
+    incident = file.incident
+    notices = frame.heartbeat.notices if frame.heartbeat else ()
+    for notice in (one for one in notices if one.incident == incident.id):
+        tone: Tone = "bad" if notice.page else "warn"
+        markup.banner(tone, notice.summary, notice.next_step, notice.command)
+    excluded = any(one.released_at is None for one in file.exclusions)
+    if incident.ended_at is None and incident.scope is Scope.NODE:
+        excluded = incident.subject in frame.fleet().exclusion_of
+    step = next_step(incident, excluded=excluded, enforce=frame.enforce, scheduler=frame.scheduler)
+    markup.banner(
+        "info" if step.command or not incident.ended_at else "good",
+        "Next step.",
+        step.text,
+        step.command,
+    )
+
+
+def _timeline(steps: Sequence[Step], onset: float) -> None:
+    def clock(step: Step) -> str:
+        if step is steps[0]:
+            return say_time(step.at)
+        return f"{say_time(step.at)[11:19]} (+{say_duration(max(0, step.at - onset))})"
+
+    markup.download(
+        "Timeline",
+        steps,
+        {"Time": lambda s: moment(s.at), "Step": lambda s: s.name, "Detail": lambda s: s.detail},
+    )
+    rows = ((step.tone, clock(step), step.name, step.detail) for step in steps)
+    items = markup.joined('<li class="sr-{}"><small>{}</small><b>{}</b><p>{}</p></li>', rows)
+    markup.html('<ol class="sr-steps">{}</ol>', items)
+
+
+def _evidence(file: IncidentFile) -> None:
+    findings = sorted(file.incident.findings, key=lambda one: one.detected_at)
+    table(
+        "Evidence",
+        findings,
+        {
+            "Since": lambda one: moment(one.onset),
+            "Kind": lambda one: markup.link(
+                one.kind, "runbooks", name=for_incident(one.kind, one.code)
+            ),
+            "Device": lambda one: one.device,
+            "Finding": lambda one: one.evidence,
+            "Until": lambda one: moment(one.ended_at),
+        },
+        "No finding was kept.",
+    )
+    markup.heading("Kernel lines")
+    if lines := list(dict.fromkeys(line for finding in findings for line in finding.lines)):
+        markup.log_lines(lines)
+    else:
+        markup.empty(
+            "The evidence is from metrics alone. Kernel lines come from", "steadyrun agent"
+        )
+    for attempt in file.attempts:
+        if attempt.incident == file.incident.id and attempt.lines:
+            markup.heading(f"From the log of {attempt.job}")
+            markup.log_lines(attempt.lines)

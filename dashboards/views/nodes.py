@@ -1,0 +1,165 @@
+"""Nodes: which are out of service, which keep failing, and with `?node=` one node's history."""
+
+from collections.abc import Callable
+
+import streamlit as st
+
+from collector.clock import say_duration
+from dashboards import charts, markup
+from dashboards.frame import Frame, choice, open_frame
+from dashboards.markup import duration, incident_link, moment, node_link, percent, table, whole
+from dashboards.states import Fleet, state_of
+from dashboards.views.incidents import INCIDENT_COLUMNS
+from recovery.history import Exclusion
+from recovery.planner.words import command, counted
+from steadyrun.reports.estimates import Estimate
+from steadyrun.reports.faults import faults_of
+from steadyrun.reports.nodes import Offenders, offenders
+from steadyrun.reports.records import Records, read_records
+from steadyrun.runbook import REMEDIES
+from steadyrun.store.fleet import FleetNode
+from steadyrun.store.lookups import node_file
+
+_HISTORY_COLUMNS: dict[str, Callable[[Exclusion], object]] = {
+    "Excluded": lambda one: moment(one.excluded_at),
+    "Node": lambda one: node_link(one.node),
+    "Why": lambda one: incident_link(one.reason, one.incident),
+    "By": lambda one: one.by,
+    "Relapses": lambda one: one.relapses,
+    "Out for": lambda one: duration(one.released_at and one.released_at - one.excluded_at),
+    "Released by": lambda one: one.released_by,
+}
+
+
+def show() -> None:
+    frame = open_frame()
+    fleet = frame.fleet()
+    title = st.container()
+    node = choice("Node", "node", [one.name for one in fleet.nodes], "All")
+    records = read_records(frame.store, jobs=False)
+    ranking = offenders(faults_of(records), frame.last, records.fleet_size, records.since)
+    known = next((one for one in fleet.nodes if one.name == node), None)
+    with title:
+        frame.title(node or "Nodes", *([fleet.state(known).badge] if known else []))
+    if node:
+        _one_node(frame, fleet, known or FleetNode(node), ranking)
+    else:
+        _all_nodes(fleet, records, ranking)
+
+
+def _all_nodes(fleet: Fleet, records: Records, ranking: Offenders) -> None:
+    half = ranking.concentration
+    markup.cards(
+        ("Faults", whole(ranking.faults), f"in {say_duration(ranking.as_of - ranking.since)}"),
+        ("Half of them on", half and counted(half.half_on, "node"), f"of {ranking.fleet_size:,}"),
+        ("Between faults, fleet", *_estimate(ranking.fleet_mtbf)),
+        ("Between faults, one node", *_estimate(ranking.mtbf)),
+        ("Time to repair", duration(ranking.repair), "median"),
+    )
+    table(
+        "Out of service",
+        fleet.exclusions,
+        {
+            "Node": lambda one: node_link(one.node),
+            "State": lambda one: state_of(one).badge,
+            "Since": lambda one: moment(one.excluded_at),
+            "Why": lambda one: incident_link(one.reason, one.incident),
+            "Waits for": lambda one: one.waits_for,
+            "Probation until": lambda one: moment(one.probation_until),
+            "To return it now": lambda one: markup.command(command("release", one.node)),
+        },
+        "No node is excluded or on probation.",
+    )
+    table(
+        "Repeat offenders",
+        ranking.nodes,
+        {
+            "Node": lambda one: node_link(one.node),
+            "Risk of a fault in 14 days": lambda one: markup.bar(one.risk, charts.RED),
+            "Faults": lambda one: whole(one.faults),
+            "Last fault": lambda one: moment(one.last_fault),
+            "Causes": lambda one: ", ".join(f"{cause} ×{count}" for cause, count in one.causes),
+            "Time out": lambda one: duration(one.downtime),
+        },
+        "No node has had a fault yet. The command steadyrun report nodes ranks a list of your own.",
+        most=15,
+    )
+    table("History", records.exclusions[::-1], _HISTORY_COLUMNS, "No node has been excluded yet.")
+
+
+def _one_node(frame: Frame, fleet: Fleet, node: FleetNode, ranking: Offenders) -> None:
+    with frame.store.reading() as session:
+        file = node_file(session, node.name)
+    if node not in fleet.nodes:
+        markup.banner("warn", "This node is not in the fleet now.", "Check its name.")
+    rank, risk = next(
+        ((n, one) for n, one in enumerate(ranking.nodes, 1) if one.node == node.name), (0, None)
+    )
+    markup.cards(
+        ("Faults", whole(risk.faults if risk else 0), counted(len(file.incidents), "incident")),
+        (
+            "Risk of a fault in 14 days",
+            risk and percent(risk.risk),
+            f"rank {rank} in the fleet" * bool(risk),
+        ),
+        ("Between faults", *_estimate(risk.mtbf if risk else None)),
+        (
+            "Time out of service",
+            risk and duration(risk.downtime),
+            counted(len(file.exclusions), "exclusion"),
+        ),
+        (
+            "Job",
+            markup.job_link(node.jobs[0]) if node.jobs else None,
+            ", ".join([*node.jobs[1:], *node.topology.values()]),
+        ),
+    )
+    if exclusion := fleet.exclusion_of.get(node.name):
+        waits = f" It waits for {exclusion.waits_for}." if exclusion.waits_for else ""
+        text = f"The remedy: {REMEDIES[exclusion.remedy]}.{waits}"
+        markup.banner(
+            state_of(exclusion).tone, f"{exclusion.reason}.", text, command("release", node.name)
+        )
+    table(
+        "Incidents",
+        file.incidents,
+        markup.without("On", INCIDENT_COLUMNS),
+        "It has had no incident.",
+    )
+    table(
+        "Exclusions",
+        file.exclusions[::-1],
+        markup.without("Node", _HISTORY_COLUMNS),
+        "It has never been excluded.",
+    )
+    if file.orders:
+        table(
+            "Orders from people",
+            file.orders,
+            {
+                "Time": lambda one: moment(one.at),
+                "Order": lambda one: one.kind,
+                "By": lambda one: one.by,
+                "Reason": lambda one: one.reason,
+                "Result": lambda one: one.result,
+            },
+            "",
+        )
+    commands = {
+        "Take it out of service": command("exclude", node.name),
+        "Return it to service": command("release", node.name),
+        "Declare planned work": command("maintenance", node.name, "--until", "2h"),
+        "Get the evidence for a vendor": command("report", "nodes", "--node", node.name),
+    }
+    markup.heading("Commands")
+    rows = markup.joined(
+        "<tr><td>{}</td><td>{}</td></tr>",
+        ((to, markup.command(run)) for to, run in commands.items()),
+    )
+    markup.html('<div class="sr-table"><table>{}</table></div>', rows)
+
+
+def _estimate(mean: Estimate | None) -> tuple[object, str]:
+    if mean is None:
+        return None, "no fault yet"
+    return duration(mean.value), f"95%: {say_duration(mean.low)} to {say_duration(mean.high)}"

@@ -1,0 +1,92 @@
+"""An incident's stored signals, each against the band of the node's peers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import altair as alt
+
+from collector.clock import say_time
+from dashboards import charts, markup
+from detectors.findings import Incident, Kind, Trace
+
+_MOST_CHARTS = 4
+
+
+def show(incident: Incident, traces: Sequence[Trace]) -> None:
+    traces = [trace for trace in traces if trace.times]
+    markup.download(
+        "Signals against peers",
+        [(trace, index) for trace in traces for index in range(len(trace.times))],
+        {
+            "Time": lambda at: markup.moment(at[0].times[at[1]]),
+            "Signal": lambda at: at[0].signal,
+            "Device": lambda at: at[0].device,
+            "Unit": lambda at: at[0].unit,
+            "Value": lambda at: at[0].values[at[1]],
+            "Peers low": lambda at: at[0].peers_low[at[1]],
+            "Peers high": lambda at: at[0].peers_high[at[1]],
+        },
+    )
+    if not traces:
+        markup.empty(
+            "No samples were kept with it. To see which signals exist, run", "steadyrun doctor"
+        )
+        return
+    markup.note("The line is this node, and the grey band its peers. A gap means no samples.")
+    start = min(trace.times[0] for trace in traces)
+    end = max(incident.detected_at, *(trace.times[-1] for trace in traces))
+    end += 0.02 * (end - start)
+    marks = _marks(incident, start, end)
+    for trace in traces[:_MOST_CHARTS]:
+        charts.draw(_chart(trace, marks, start, end), height=190)
+    if len(traces) > _MOST_CHARTS:
+        markup.note(f"The CSV has {len(traces) - _MOST_CHARTS} more signals.")
+
+
+def _marks(incident: Incident, start: float, end: float) -> list[dict[str, object]]:
+    """Marks that would overlap share a label."""
+    names = {Kind.XID: "Xid", Kind.SXID: "SXid"}
+    moments = [
+        (finding.onset, f"{names[finding.kind]} {finding.code}")
+        for finding in incident.findings
+        if finding.kind in names and finding.code is not None
+    ]
+    labels: dict[float, list[str]] = defaultdict(list)
+    for at, label in sorted([*moments, (incident.detected_at, "detected")]):
+        if start <= at <= end:
+            near = next((known for known in labels if at - known < 0.02 * (end - start)), at)
+            labels[near].append(label)
+    return [
+        {"time": at * 1000, "label": ", ".join(dict.fromkeys(texts)), "row": 8 + 13 * (index % 3)}
+        for index, (at, texts) in enumerate(labels.items())
+    ]
+
+
+def _chart(
+    trace: Trace, marks: list[dict[str, object]], start: float, end: float
+) -> alt.LayerChart:
+    samples = zip(trace.times, trace.values, trace.peers_low, trace.peers_high, strict=True)
+    rows = charts.data(
+        {"time": at * 1000, "when": say_time(at), "value": value, "low": low, "high": high}
+        for at, value, low, high in samples
+    ).astype({"value": float, "low": float, "high": float})
+    x = charts.time_axis("time", start, end).title(None)
+    y = alt.Y("value:Q", title=trace.unit or None, scale=alt.Scale(zero=False)).axis(format="~s")
+    if rows[["value", "high"]].abs().max().max() < 10_000:
+        y = y.axis(format="~r")
+    hover = ["when:N", alt.Tooltip("value:Q", format=",.4~r")]
+    base = alt.Chart(rows).encode(x)
+    marked = alt.Chart(charts.data(marks)).encode(x)
+    name = trace.signal + (f" · device {trace.device}" if trace.device else "")
+    layers = [
+        base.mark_area(color=charts.GREY, opacity=0.3).encode(y="low:Q", y2="high:Q"),
+        base.mark_line(color=charts.BLUE, strokeWidth=2).encode(y, tooltip=hover),
+    ]
+    if marks:
+        layers += [
+            marked.mark_rule(color=charts.RED, strokeDash=[4, 3]),
+            marked.mark_text(color=charts.RED, align="right", dx=-4, fontWeight="bold").encode(
+                alt.Y("row:Q", scale=None, axis=None), text="label:N"
+            ),
+        ]
+    return alt.LayerChart(layer=layers, title=alt.Title(name, fontSize=13, offset=6))

@@ -1,0 +1,74 @@
+"""Everything about one incident, job or node, for the dashboard."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlmodel import Session, col, func, or_, select
+
+from detectors.findings import Incident, Scope, Trace
+from recovery.history import Attempt, Exclusion, Order
+from steadyrun.store.actions import ActionRecord, ActionRow, find_actions
+from steadyrun.store.checkpoints import CheckpointRow
+from steadyrun.store.history import (
+    AttemptRow,
+    ExclusionRow,
+    OrderRow,
+    find_attempts,
+    find_exclusions,
+    find_orders,
+)
+from steadyrun.store.incidents import IncidentRow, find_incidents, incidents_by_id, load_traces
+from steadyrun.store.records import storable
+
+
+@dataclass(frozen=True)
+class IncidentFile:
+    incident: Incident
+    traces: Sequence[Trace]
+    actions: Sequence[ActionRecord]
+    exclusions: Sequence[Exclusion]
+    attempts: Sequence[Attempt]
+    """Every attempt of each chain that it interrupted, oldest first."""
+
+
+@dataclass(frozen=True)
+class NodeFile:
+    incidents: Sequence[Incident]
+    exclusions: Sequence[Exclusion]
+    orders: Sequence[Order]
+
+
+def incident_file(session: Session, incident_id: str) -> IncidentFile | None:
+    incident_id = storable(incident_id)
+    incident = incidents_by_id(session, [incident_id]).get(incident_id)
+    if incident is None:
+        return None
+    chains = select(AttemptRow.chain).where(AttemptRow.incident == incident_id)
+    return IncidentFile(
+        incident,
+        load_traces(session, incident_id),
+        find_actions(session, col(ActionRow.incident) == incident_id),
+        find_exclusions(session, col(ExclusionRow.incident) == incident_id),
+        find_attempts(session, col(AttemptRow.chain).in_(chains)),
+    )
+
+
+def node_file(session: Session, node: str) -> NodeFile:
+    node = storable(node)
+    own = col(IncidentRow.subject) == node, col(IncidentRow.scope) == Scope.NODE
+    return NodeFile(
+        find_incidents(session, *own),
+        find_exclusions(session, col(ExclusionRow.node) == node),
+        find_orders(session, col(OrderRow.target) == node),
+    )
+
+
+def job_names(session: Session, since: float) -> list[str]:
+    ended_at = col(AttemptRow.ended_at)
+    query = select(AttemptRow.job_name).where(or_(ended_at.is_(None), ended_at >= since))
+    return sorted(session.exec(query.distinct()))
+
+
+def checkpointing_jobs(session: Session, since: float) -> list[str]:
+    query = select(CheckpointRow.job).group_by(CheckpointRow.job)
+    return sorted(session.exec(query.having(func.max(CheckpointRow.ended_at) >= since)))
