@@ -18,7 +18,7 @@ CONDA_FORGE = {
     "kubernetes-server==1.34.3": ["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
     "kubernetes-client==1.34.3": ["kubectl"],
     "kubernetes-helm==4.2.0": ["helm"],
-    "prometheus==2.34.0": ["prometheus", "promtool"],
+    "prometheus==2.34.0": ["prometheus"],
     "postgresql==18.6": ["postgres", "initdb"],
 }
 # conda-forge has neither. Their versions are those of the machine's release of Debian or Ubuntu.

@@ -1,12 +1,12 @@
 """Prometheus, VictoriaMetrics and Alertmanager."""
 
 import json
-import subprocess
 
 import requests
 
 from tests.system.servers.fetch import program
 from tests.system.servers.process import Process, answers, free_port
+from tests.system.servers.remote_write import write_requests
 
 
 class _WebServer(Process):
@@ -28,17 +28,20 @@ class _WebServer(Process):
 
 
 class Prometheus(_WebServer):
-    """Scrapes `targets` (its `static_configs`). `history` is an OpenMetrics file to backfill."""
+    """Scrapes `targets` (its `static_configs`)."""
 
-    def __init__(self, folder, targets=(), history=None, interval="1s", flags=()):
+    def __init__(self, folder, targets=(), interval="1s", flags=()):
         flags = ["--storage.tsdb.retention.time=100y", "--web.enable-admin-api", *flags]
+        flags += ["--web.enable-remote-write-receiver"]
         super().__init__("prometheus", folder, "--web.listen-address", "/-/ready", *flags)
         scrape = {"job_name": "dcgm-exporter", "static_configs": list(targets)}
         config = {"global": {"scrape_interval": interval}, "scrape_configs": [scrape]}
         (folder / "prometheus.yml").write_text(json.dumps(config))
-        if history:
-            backfill = [program("promtool"), "tsdb", "create-blocks-from", "openmetrics", history]
-            subprocess.run(backfill, cwd=folder, check=True, capture_output=True, timeout=1800)
+
+    def load(self, series):
+        """Store (labels, times, values), none more than an hour older than what it holds."""
+        for body in write_requests(series):
+            self.call("POST", "/api/v1/write", data=body)
 
     def forget(self):
         """Drop every sample so far."""
