@@ -21,8 +21,9 @@ CONDA_FORGE = {
     "prometheus==2.34.0": ["prometheus"],
     "postgresql==18.6": ["postgres", "initdb"],
 }
-# conda-forge has neither. Their versions are those of the machine's release of Debian or Ubuntu.
+# conda-forge lacks these. Their versions are those of the machine's release of Debian or Ubuntu.
 DEBIAN = {
+    "prometheus": ["promtool"],
     "prometheus-alertmanager": ["prometheus-alertmanager"],
     "victoria-metrics": ["victoria-metrics"],
 }
@@ -36,9 +37,10 @@ def program(name):
     """The path of a program. Skips the test, with the reason, if it cannot be had here."""
     [package] = [package for package, names in (CONDA_FORGE | DEBIAN).items() if name in names]
     try:
-        return fetch(package) / name
+        path = fetch(package) / name
     except UnavailableError as error:
         missing(str(error))
+    return path if path.exists() else missing(f"this machine's package {package} has no {name}")
 
 
 def fetch(package):

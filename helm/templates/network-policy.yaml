@@ -1,0 +1,21 @@
+{{- if .Values.networkPolicy.enabled }}
+{{- $policy := .Values.networkPolicy }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "steadyrun.metadata" (list . "ingress") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: steadyrun
+      app.kubernetes.io/instance: {{ quote .Release.Name }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 9746}, {port: 9747}]
+      {{- with $policy.metricsFrom }}
+      from: {{ toJson . }}
+      {{- end }}
+    {{- if and .Values.dashboard.service $policy.dashboardFrom }}
+    - ports: [{port: 8501}]
+      from: {{ toJson $policy.dashboardFrom }}
+    {{- end }}
+{{- end }}

@@ -1,0 +1,92 @@
+"""The chart, installed on the real API server, and its containers run as local processes."""
+
+import json
+import os
+from base64 import b64decode
+
+from tests.conftest import ROOT, STEADYRUN
+from tests.system.servers.process import Process
+
+CHART = ROOT / "helm"
+NAMESPACE = "ops"
+
+
+class Release:
+    def __init__(self, kube, folder):
+        self.kube, self.folder, self.started = kube, folder, []
+
+    def helm(self, command, *flags, **values):
+        """`install` or `upgrade`."""
+        file = self.folder / "values.json"
+        file.write_text(json.dumps(values))
+        done = self.kube.run(
+            "helm", command, "steadyrun", CHART, "-n", NAMESPACE, "-f", file, *flags
+        )
+        assert done.returncode == 0, done.stderr
+        return done
+
+    def install(self, url="http://prometheus.invalid", **values):
+        return self.helm("install", "--create-namespace", prometheus={"url": url}, **values)
+
+    def pod(self, resource, part):
+        found = self.kube.get(resource, f"steadyrun-{part}", NAMESPACE)
+        return found and found["spec"]["template"]["spec"]
+
+    def may(self, part, verb, resource, group="", namespace=None):
+        """Whether that part's service account has the right."""
+        resource, _, subresource = resource.partition("/")
+        wanted = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+        spec = {
+            "user": f"system:serviceaccount:{NAMESPACE}:steadyrun-{part}",
+            "resourceAttributes": wanted | {"namespace": namespace},
+        }
+        path = "apis/authorization.k8s.io/v1/subjectaccessreviews"
+        return self.kube.request("POST", path, json={"spec": spec}).json()["status"]["allowed"]
+
+    def run(self, pod, name, node="", **overrides):
+        """One container, with its own arguments, variables, files and token.
+
+        Its mounts become folders, and the overrides keep it on loopback.
+        """
+        container = next(one for one in pod["containers"] if one["name"] == name)
+        volumes = {volume["name"]: volume for volume in pod["volumes"]}
+        mounts = {m["mountPath"]: volumes[m["name"]] for m in container["volumeMounts"]}
+        variables = {one["name"]: self._value(one, node) for one in container["env"]}
+        for path, volume in mounts.items():
+            folder = self._mount(volume)
+            variables = {
+                key: text.replace(f"{path}/", f"{folder}/") for key, text in variables.items()
+            }
+        if "serviceAccountName" in pod:
+            kubeconfig = self.kube.kubeconfig_of(pod["serviceAccountName"], NAMESPACE)
+            variables["STEADYRUN_KUBECONFIG"] = str(kubeconfig)
+        variables |= {f"STEADYRUN_{key.upper()}": str(value) for key, value in overrides.items()}
+        command, log = [STEADYRUN, *container["args"]], self.folder / f"{name}.log"
+        self.started.append(Process(command, log, cwd=self.folder, env=os.environ | variables))
+        return self.started[-1].start()
+
+    def _value(self, variable, node):
+        source = variable.get("valueFrom", {})
+        if secret := source.get("secretKeyRef"):
+            return b64decode(
+                self.kube.get("secrets", secret["name"], NAMESPACE)["data"][secret["key"]]
+            ).decode()
+        return node if "fieldRef" in source else variable["value"]
+
+    def _mount(self, volume):
+        name = volume.get("configMap", volume)["name"]
+        folder = self.folder / "volumes" / name
+        folder.mkdir(parents=True, exist_ok=True)
+        if "configMap" in volume:
+            for key, text in self.kube.get("configmaps", name, NAMESPACE)["data"].items():
+                (folder / key).write_text(text)
+        return folder
+
+    def remove(self):
+        for process in self.started:
+            process.kill()
+            print(f"--- {process.log.name}\n{process.output()}")
+        self.kube.run("helm", "uninstall", "steadyrun", "-n", NAMESPACE, "--no-hooks")
+        for resource in ("events", "jobs", "pods"):
+            self.kube.delete(resource, "", NAMESPACE)
+        assert not any("Traceback" in process.output() for process in self.started)
