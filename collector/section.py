@@ -8,7 +8,7 @@ from collector.clock import parse_duration
 
 
 def _seconds(value: object) -> object:
-    return parse_duration(value) if isinstance(value, str) else value
+    return parse_duration(str(value)) if isinstance(value, str | bool) else value
 
 
 Duration = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_seconds)]

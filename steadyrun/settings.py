@@ -97,12 +97,22 @@ class Settings(BaseSettings):
     def _check_webhook(cls, url: SecretStr | None) -> SecretStr | None:
         return url and SecretStr(_web_address(url.get_secret_value()))
 
+    @field_validator("port", mode="before")
+    @classmethod
+    def _ignore_service_link(cls, port: object) -> object:
+        """Kubernetes sets STEADYRUN_PORT=tcp://… in pods beside a Service called steadyrun."""
+        return None if str(port).startswith("tcp://") else port
+
 
 def load_settings(file: Path | None = None, **flags: object) -> Settings:
     """Flags are passed under their settings' names; those that are None were not given."""
     if file is None and os.environ.get("STEADYRUN_SETTINGS"):
         file = Path(os.environ["STEADYRUN_SETTINGS"])
-    written = _read(file) if file else {}
+    written: dict[str, Any] = {}
+    if file:
+        from steadyrun.settings_file import read_settings_file
+
+        written = read_settings_file(file)
     given = {name: value for name, value in flags.items() if value is not None}
     try:
         environment = EnvSettingsSource(Settings)()
@@ -111,7 +121,7 @@ def load_settings(file: Path | None = None, **flags: object) -> Settings:
         raise InputError(f"STEADYRUN_ variables: {error}. Write a list or map as JSON.") from None
     except ValidationError as error:
         problem = error.errors()[0]
-        path = [str(part) for part in problem["loc"]]
+        path = [str(part) for part in problem["loc"] if part != "[key]"]
         if path and path[0] in given:
             where = f"--{path[0].replace('_', '-')}"
         elif _holds(environment, path):
@@ -119,24 +129,6 @@ def load_settings(file: Path | None = None, **flags: object) -> Settings:
         else:
             where = f"{file or 'settings'}, setting {'.'.join(path)}"
         raise InputError(f"{where}: {_explained(problem)}.") from None
-
-
-def _read(file: Path) -> dict[str, Any]:
-    import yaml
-
-    try:
-        written = yaml.safe_load(file.read_bytes())
-    except OSError as error:
-        raise InputError(f"{file}: {error.strerror}. Check the path of the settings.") from None
-    except yaml.YAMLError as error:
-        # The parser's own message quotes the line, which may hold a secret.
-        mark = getattr(error, "problem_mark", None)
-        where = f"{file}, line {mark.line + 1}" if mark else file
-        problem = getattr(error, "problem", None) or "not text"
-        raise InputError(f"{where}: not valid YAML ({problem}). See docs/settings.md.") from None
-    if not isinstance(written, dict | None):
-        raise InputError(f"{file}: not a settings file. Expected YAML lines like `interval: 30s`.")
-    return {str(key): value for key, value in (written or {}).items() if value is not None}
 
 
 def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -88,7 +88,10 @@ def load_history(session: Session, now: float) -> History:
     )
     released_at = col(ExclusionRow.released_at)
     remembered = or_(released_at.is_(None), released_at >= now - EXCLUSIONS_REMEMBERED)
-    in_force = or_(col(OrderRow.done_at).is_(None), col(OrderRow.until) > now)
+    # A later order for the same node may have ended its maintenance early.
+    maintained = select(OrderRow.target).where(col(OrderRow.until) > now)
+    about_those = col(OrderRow.until).is_not(None) & col(OrderRow.target).in_(maintained)
+    in_force = or_(col(OrderRow.done_at).is_(None), about_those)
     switches = col(OrderRow.kind).in_([OrderKind.PAUSE, OrderKind.RESUME])
     orders = {*find_orders(session, in_force), *find_orders(session, switches, limit=1)}
     return History(

@@ -32,7 +32,7 @@ def save(session: Session, table: type[RecordRow], record: object, **columns: ob
 
 
 def to_row(table: type[RecordRow], record: object, **columns: object) -> dict[str, Any]:
-    fields = _adapter(type(record)).dump_python(record)
+    fields = _adapter(type(record)).dump_python(record, warnings=False)
     fields = json.loads(json.dumps(fields, default=_as_json))
     names = table_of(table).columns.keys()
     row = {name: fields.pop(name) for name in names if name in fields} | columns

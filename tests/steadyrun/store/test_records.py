@@ -1,0 +1,142 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sqlalchemy import text
+
+from collector.events import Remedy
+from detectors.causes import Cause
+from detectors.findings import Finding, Incident, Kind, Scope, Trace, Urgency
+from recovery.history import Attempt, Exclusion, History, Order, OrderKind, Stage, Trigger
+from recovery.planner.draft import under_maintenance
+from recovery.snapshot import JobRef, Way
+from steadyrun.store import history, incidents
+from steadyrun.store.retention import prune
+
+DAY = 86400
+NOW = 1_800_000_000.123456
+
+INCIDENT = Incident(
+    id="gpu042-1",
+    scope=Scope.NODE,
+    subject="gpu042",
+    kind=Kind.XID,
+    summary="Xid 79",
+    remedy=Remedy.REBOOT,
+    urgency=Urgency.NOW,
+    onset=NOW,
+    detected_at=NOW,
+    findings=(Finding(Kind.XID, NOW, NOW, "Xid 79", code=79, lines=("a\x00b",)),),
+    nodes=("gpu042",),
+)
+ATTEMPT = Attempt(
+    chain="train-1",
+    number=1,
+    job=JobRef("Job", "team", "train'; --"),
+    run="uid/0",
+    trigger=Trigger.FIRST,
+    submitted_at=NOW,
+    stage_since=NOW,
+    cause=Cause.USER,
+    lines=("nul \x00, half a pair \ud800, emoji 🔥",),
+    way=Way.RECREATE,
+    manifest={"spec": {"parallelism": 4, "suspend": False, "list": [None, 1.5]}},
+)
+EXCLUSION = Exclusion("gpu042-a", "gpu042", NOW, "Xid", Remedy.REBOOT, hardware=frozenset("ab"))
+
+
+def saved(store, **records):
+    with store.writing() as session:
+        history.save_history(session, History(**records))
+
+
+def remembered(store, now=NOW):
+    with store.reading() as session:
+        return history.load_history(session, now)
+
+
+def order(kind, at, **more):
+    return Order(f"{kind}-{at}", kind, "", "kim", "", at, **{"done_at": at} | more)
+
+
+def test_history_comes_back_whole(store):
+    saved(store, attempts=(ATTEMPT,), exclusions=(EXCLUSION,))
+    assert remembered(store) == History((ATTEMPT,), (EXCLUSION,))
+
+
+def test_an_incident_is_replaced_by_its_later_self_and_keeps_its_evidence(store):
+    trace = Trace("gpu_temperature", "°C", "3", (NOW,), (np.float32(88.5),), (None,), (60.0,))
+    ended = replace(INCIDENT, ended_at=NOW + 1)
+    with store.writing() as session:
+        incidents.save_incidents(session, [INCIDENT])
+        incidents.save_traces(session, INCIDENT.id, [trace])
+        incidents.save_incidents(session, [ended])
+    with store.reading() as session:
+        assert incidents.find_incidents(session) == [ended]
+        assert incidents.open_incidents(session) == []
+        assert incidents.load_traces(session, INCIDENT.id) == (trace,)
+
+
+def test_text_that_no_column_can_hold_does_not_lose_the_incident(store):
+    with store.writing() as session:
+        incidents.save_incidents(session, [replace(INCIDENT, summary="a\x00b\ud800")])
+        assert incidents.open_incidents(session)[0].summary == "a\ufffdb\ufffd"
+
+
+def test_a_row_from_before_a_field_existed_still_opens(store):
+    saved(store, exclusions=(EXCLUSION,))
+    with store.writing() as session:
+        details = '{"reason": "Xid", "remedy": "reboot"}'
+        session.connection().execute(text(f"UPDATE exclusion SET details = '{details}'"))
+    assert remembered(store).exclusions == (replace(EXCLUSION, hardware=frozenset()),)
+
+
+def test_a_transaction_that_fails_stores_nothing(store):
+    def save_and_fail():
+        with store.writing() as session:
+            history.save_history(session, History((ATTEMPT,)))
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        save_and_fail()
+    assert remembered(store) == History()
+
+
+def test_the_planner_gets_whole_open_chains_and_the_orders_in_force(store):
+    first = replace(ATTEMPT, stage=Stage.RETRIED)
+    second = replace(ATTEMPT, number=2)
+    over = replace(ATTEMPT, chain="other", stage=Stage.CLOSED)
+    pause = order(OrderKind.PAUSE, NOW + 2)
+    lasting = order(OrderKind.MAINTENANCE, NOW + 3, until=NOW + 99 * DAY)
+    spent = (order(OrderKind.RESUME, NOW), order(OrderKind.RELEASE, NOW + 1))
+    saved(store, attempts=(first, second, over), orders=(*spent, pause, lasting))
+    assert remembered(store, NOW + 30 * DAY) == History((first, second), (), (pause, lasting))
+
+
+def test_maintenance_that_was_ended_early_stays_ended(store):
+    begun = order(OrderKind.MAINTENANCE, NOW, until=NOW + DAY)
+    ended = order(OrderKind.MAINTENANCE, NOW + 10, until=NOW + 10)
+    saved(store, orders=(begun, ended))
+    orders = remembered(store, NOW + 60).orders
+    assert (under_maintenance([begun], NOW + 60), under_maintenance(orders, NOW + 60)) == (
+        {""},
+        set(),
+    )
+
+
+def test_retention_removes_what_has_ended_and_nothing_that_is_open(store):
+    over = replace(ATTEMPT, chain="over", stage=Stage.CLOSED)
+    released = replace(EXCLUSION, id="released", released_at=NOW)
+    pause = order(OrderKind.PAUSE, NOW)
+    saved(store, attempts=(ATTEMPT, over), exclusions=(EXCLUSION, released), orders=(pause,))
+    with store.writing() as session:
+        incidents.save_incidents(session, [INCIDENT, replace(INCIDENT, id="over", ended_at=NOW)])
+        history.save_rank_logs(session, over.id, {"rank": "text"})
+        prune(session, NOW + 40 * DAY, retention=400 * DAY)
+        assert len(history.find_attempts(session)) == 2
+        assert not history.has_rank_logs(session, over.id)
+        prune(session, NOW + 401 * DAY, retention=400 * DAY)
+        assert history.find_attempts(session) == [ATTEMPT]
+        assert history.find_exclusions(session) == [EXCLUSION]
+        assert history.find_orders(session) == [pause]
+        assert incidents.find_incidents(session) == [INCIDENT]
