@@ -51,13 +51,14 @@ def upgrade() -> None:
         sa.Column("cause", sa.String(), nullable=True),
         sa.Column("incident", sa.String(), nullable=False),
         sa.Column("gpus", sa.Integer(), nullable=False),
+        sa.Column("progressed", sa.Boolean(), nullable=False),
         sa.Column("submitted_at", sa.Float(), nullable=False),
         sa.Column("started_at", sa.Float(), nullable=True),
         sa.Column("ended_at", sa.Float(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
     with op.batch_alter_table("attempt", schema=None) as batch_op:
-        batch_op.create_index(batch_op.f("ix_attempt_chain"), ["chain"], unique=False)
+        batch_op.create_index("ix_attempt_chain", ["chain", "progressed", "number"], unique=False)
         batch_op.create_index(batch_op.f("ix_attempt_incident"), ["incident"], unique=False)
         batch_op.create_index(batch_op.f("ix_attempt_job_name"), ["job_name"], unique=False)
         batch_op.create_index(batch_op.f("ix_attempt_stage"), ["stage"], unique=False)
