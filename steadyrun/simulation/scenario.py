@@ -1,10 +1,11 @@
-"""A cluster that no operator looks after: people restart its jobs by hand."""
+"""Clusters of any size with the usual jobs, for tests and benchmarks."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
+from steadyrun.simulation.cluster import SimulatedCluster
 from steadyrun.simulation.faults import REBOOT_SECONDS, Fault, FaultKind
 from steadyrun.simulation.jobs import Run, Saving, Workload
 from steadyrun.simulation.script import PORTS, Script, add_everyday_noise, node_names
@@ -25,7 +26,7 @@ def scenario(
     workloads: Sequence[Workload] | None = None,
     start: float = START,
 ) -> Script:
-    """Jobs and everyday noise. A bare kind of fault strikes a busy node of its own, at random."""
+    """With no operator: people restart the jobs. A bare kind of fault strikes a busy node."""
     chance = Random(seed)
     script = Script(node_names(nodes), start, start + hours * 3600, step, seed)
     add_everyday_noise(script, chance)
@@ -37,6 +38,16 @@ def scenario(
         _live(script, workload, tuple(free[: workload.size]), spares, chance)
         del free[: workload.size]
     return script
+
+
+def busy_cluster(nodes: int, hours: float, seed: int = 0) -> SimulatedCluster:
+    """The same jobs and noise under a scheduler, for an operator to look after."""
+    script = Script(node_names(nodes), START, START + hours * 3600, seed=seed)
+    add_everyday_noise(script, Random(seed))
+    cluster = SimulatedCluster(script)
+    for workload in usual_workloads(nodes):
+        cluster.submit(workload)
+    return cluster
 
 
 def usual_workloads(nodes: int) -> list[Workload]:

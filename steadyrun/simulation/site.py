@@ -36,7 +36,9 @@ class Site:
         if fault.truth.pace == 0 and (job := self.cluster.job_on(fault.node)):
             self._stop(job, fault)
         if fault.kind is FaultKind.SILENT:
-            self.agenda.after(_NOT_READY_AFTER, lambda: self.cluster.change(fault.node, ready=False))
+            self.agenda.after(
+                _NOT_READY_AFTER, lambda: self.cluster.change(fault.node, ready=False)
+            )
             # The page about ranks that cannot stop tells a person to do this.
             answered = self.chance.uniform(600, 900)
             self.agenda.after(answered, lambda: self.cluster.change(fault.node, powered_off=True))
@@ -84,7 +86,8 @@ class Site:
                 fault.end = min(fault.end, up)
         self.cluster.change(node, ready=False)
         self.agenda.at(
-            up, lambda: self.cluster.change(node, ready=True, powered_off=False, boot_id=f"{up:.0f}")
+            up,
+            lambda: self.cluster.change(node, ready=True, powered_off=False, boot_id=f"{up:.0f}"),
         )
 
     def _fix(self, job: Submitted) -> None:

@@ -1,0 +1,100 @@
+"""The real operator, looking after a simulated cluster in simulated time."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from collector.events import Event
+from collector.telemetry import Telemetry
+from detectors.findings import Kind
+from recovery.policy import Mode, Policy
+from recovery.snapshot import JobState
+from steadyrun.operator.cycle import Operator
+from steadyrun.operator.lookout import Lookout, Source
+from steadyrun.settings import Settings
+from steadyrun.simulation.cluster import SimulatedCluster, Submitted
+from steadyrun.simulation.recording import chunks
+from steadyrun.simulation.script import Script
+from steadyrun.store.database import Store
+
+_LONGEST_STRIDE = 3600
+_WHILE_RECOVERING = 30
+_WHILE_WATCHING = 120
+_SAVE_SETTLES = 150
+_GIVES_UP_WITHIN = 150
+_AT_ONCE = 1
+
+
+class SimulatedSource:
+    """What Prometheus would answer: steadyrun.operator.lookout.Source."""
+
+    behind = False
+
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        self._read_until = script.start
+
+    def events(self, now: float) -> list[Event]:
+        return []  # The agents report them, through the cluster.
+
+    def read(self, until: float) -> Iterator[Telemetry]:
+        since, self._read_until = self._read_until, until
+        return chunks(self._script, _LONGEST_STRIDE, since, until)
+
+    def checkpoints(self) -> Mapping[str, str]:
+        return {}
+
+
+def operator_for(
+    cluster: SimulatedCluster, store: Store, source: Source | None = None, **given: Any
+) -> Operator:
+    """It enforces every kind of finding, and takes no setting from the environment."""
+    policy = Policy(findings=dict.fromkeys(Kind, Mode.ENFORCE))
+    settings = Settings.model_construct(enforce=True, policy=policy, **given)
+    source = source or SimulatedSource(cluster.script)
+    return Operator(settings, store, cluster, Lookout.restored(settings, store), source)
+
+
+def operate(
+    cluster: SimulatedCluster, operator: Operator, longest_stride: float = _LONGEST_STRIDE
+) -> Iterator[float]:
+    """Cycles until the script ends, and yields the time of each.
+
+    Detectors give the same for any size of chunk, so quiet stretches pass in one cycle.
+    """
+    now, end = cluster.agenda.now, cluster.script.end
+    while True:
+        cluster.advance(now)
+        operator.cycle(now)
+        yield now
+        if now >= end:
+            return
+        stride = _AT_ONCE if operator.acted else longest_stride
+        now = min(end, now + stride, _next_cycle(cluster, now))
+
+
+def _next_cycle(cluster: SimulatedCluster, now: float) -> float:
+    # A chunk is judged with the jobs of its cycle, so one cycle comes just before each change.
+    change = cluster.agenda.next
+    times = [change - 1 if change > now + 2 * _WHILE_WATCHING else change]
+    times += (_next_look_at(cluster, job, now) for job in cluster.jobs.values())
+    for fault in cluster.script.faults:
+        is_unmet = fault.truth.excludes and not cluster.nodes[fault.node].mark
+        if is_unmet and now < min(fault.end, fault.start + fault.truth.within):
+            times.append(now + (_WHILE_WATCHING if fault.truth.pace else _WHILE_RECOVERING))
+    return min(times)
+
+
+def _next_look_at(cluster: SimulatedCluster, job: Submitted, now: float) -> float:
+    if job.shown.state is JobState.FAILED:
+        is_undecided = now < (job.shown.ended_at or now) + _GIVES_UP_WITHIN
+        return now + _WHILE_RECOVERING if is_undecided else math.inf
+    if job.shown.state is JobState.HELD:
+        return now + _WHILE_WATCHING
+    if not (run := job.live_run):
+        return math.inf
+    if run.stuck_at < math.inf:
+        return now + _WHILE_WATCHING
+    must_move = any(cluster.nodes[node].mark for node in run.nodes)
+    awaited = run.transfers[-2:] if must_move else run.transfers[:1]
+    return min((at for each in awaited if (at := each.end + _SAVE_SETTLES) > now), default=math.inf)

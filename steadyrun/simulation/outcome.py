@@ -1,0 +1,34 @@
+"""What the operator made of a script: its incidents, set against the planted faults."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from detectors.findings import Incident, Scope
+from steadyrun.simulation.faults import Fault
+
+
+@dataclass(frozen=True)
+class Match:
+    fault: Fault
+    incident: Incident | None
+    """The first that names the fault's node while the fault lasts."""
+
+
+def matches(faults: Iterable[Fault], incidents: Sequence[Incident]) -> list[Match]:
+    in_order = sorted(incidents, key=lambda one: (one.scope is not Scope.NODE, one.detected_at))
+    return [
+        Match(fault, next((one for one in in_order if _is_about(one, fault)), None))
+        for fault in faults
+    ]
+
+
+def unfounded(faults: Sequence[Fault], incidents: Iterable[Incident]) -> list[Incident]:
+    """The incidents that blame nodes on which no fault was planted then."""
+    blaming = (one for one in incidents if one.scope is not Scope.JOB)
+    return [one for one in blaming if not any(_is_about(one, fault) for fault in faults)]
+
+
+def _is_about(incident: Incident, fault: Fault) -> bool:
+    overlaps = incident.onset <= fault.end and fault.start <= (incident.ended_at or math.inf)
+    return overlaps and incident.scope is not Scope.JOB and fault.node in incident.nodes

@@ -1,0 +1,93 @@
+"""The demo's summary. The planted faults come from the script, and all else from the store."""
+
+from collections import Counter
+from typing import Any
+
+from collector.clock import iso, parse_time, say_duration, say_time
+from detectors.findings import Scope
+from steadyrun.reports.goodput import goodput
+from steadyrun.reports.records import read_records
+from steadyrun.reports.retries import Result, retries
+from steadyrun.simulation.outcome import Match, matches, unfounded
+from steadyrun.simulation.script import Script
+from steadyrun.store.database import Store
+from steadyrun.store.incidents import find_incidents
+from steadyrun.terminal import print_table, say
+
+
+def summarise(script: Script, store: Store) -> dict[str, Any]:
+    records = read_records(store)
+    with store.reading() as session:
+        incidents = find_incidents(session)
+    chains, spent = retries(records), goodput(records)
+    return {
+        "simulated": True,
+        "seed": script.seed,
+        "nodes": len(script.nodes),
+        "start": iso(script.start),
+        "end": iso(script.end),
+        "faults": _faults(matches(script.faults, incidents)),
+        "incidents": len(incidents),
+        "false_incidents": len(unfounded(script.faults, incidents)),
+        "exclusions": len(records.exclusions),
+        "still_excluded": sorted(one.node for one in records.exclusions if not one.released_at),
+        "automatic_retries": chains.automatic.attempts,
+        "manual_retries": chains.manual.attempts,
+        "gave_up": sorted(one.job for one in chains.chains if one.result is Result.FAILED),
+        "checkpoints": dict(Counter(one.bottleneck.value for one in records.checkpoints)),
+        "goodput": spent.gpu_hours.goodput,
+    }
+
+
+def _faults(found: list[Match]) -> list[dict[str, Any]]:
+    """A fault that struck many nodes at once is one entry."""
+    entries: dict[object, dict[str, Any]] = {}
+    for match in found:
+        fault, incident = match.fault, match.incident
+        entry = {
+            "kind": fault.kind.name.lower().replace("_", "-"),
+            "nodes": [],
+            "onset": iso(fault.start),
+            "incident": incident and incident.id,
+            "fleet": bool(incident and incident.scope is Scope.FLEET),
+            "detected_at": incident and iso(max(incident.detected_at, fault.start)),
+            "exclude_at": incident and incident.exclude_at and iso(incident.exclude_at),
+        }
+        entries.setdefault((fault.kind, fault.start), entry)["nodes"].append(fault.node)
+    return list(entries.values())
+
+
+def print_summary(summary: dict[str, Any]) -> None:
+    start, end = parse_time(summary["start"]), parse_time(summary["end"])
+    title = (
+        f"Simulated: {summary['nodes']} nodes for {say_duration(end - start)}, "
+        f"seed {summary['seed']}"
+    )
+    columns = ("Onset", "Node", "Planted fault", "Found after", "Verdict")
+    print_table(title, columns, map(_row, summary["faults"]))
+    found = sum(fault["incident"] is not None for fault in summary["faults"])
+    counts = Counter(summary["checkpoints"])
+    bottlenecks = ", ".join(f"{name} {count}" for name, count in counts.most_common())
+    for label, text in {
+        "Faults": f"{found} of {len(summary['faults'])} found; "
+        f"{summary['false_incidents']} incidents on healthy nodes",
+        "Exclusions": f"{summary['exclusions']}; still out: {_listed(summary['still_excluded'])}",
+        "Retries": f"{summary['automatic_retries']} automatic, {summary['manual_retries']} by "
+        f"hand; left to its owner: {_listed(summary['gave_up'])}",
+        "Checkpoints": f"{counts.total()}; by bottleneck: {bottlenecks}",
+        "Goodput": f"{summary['goodput']:.1%} of the jobs' GPU-hours",
+    }.items():
+        say(f"{label + ':':<13}{text}")
+
+
+def _row(fault: dict[str, Any]) -> tuple[str, ...]:
+    onset, nodes = parse_time(fault["onset"]), fault["nodes"]
+    planted = say_time(onset), nodes[0] if len(nodes) == 1 else f"{len(nodes)} nodes", fault["kind"]
+    if fault["incident"] is None:
+        return *planted, "", "missed"
+    verdict = "fleet incident" if fault["fleet"] else "exclude" if fault["exclude_at"] else "watch"
+    return *planted, say_duration(parse_time(fault["detected_at"]) - onset), verdict
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names) or "none"
