@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from collector.errors import InputError
-from collector.kernel.lines import LONGEST_LINE, encoding_of
 
 STDIN = "-"
+LONGEST_LINE = 1 << 20
+"""In characters."""
 HEAD = 1 << 16
 """`peek` on an opened file shows at least this much."""
 FREE_BYTES = 256 << 20
@@ -116,10 +117,20 @@ def _as_windows(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("steadyrun-windows", _as_windows)
 
 
+def _encoding_of(head: bytes) -> str:
+    """PowerShell saves redirected output as UTF-16."""
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16-le" if head.startswith(codecs.BOM_UTF16_LE) else "utf-16-be"
+    even, odd = head[0:16:2], head[1:16:2]
+    if len(odd) == 8 and any(even) != any(odd):
+        return "utf-16-le" if any(even) else "utf-16-be"
+    return "utf-8"
+
+
 def decoder_for(head: bytes) -> codecs.IncrementalDecoder:
     if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return codecs.getincrementaldecoder("utf-32")("replace")
-    encoding = encoding_of(head)
+    encoding = _encoding_of(head)
     errors = "steadyrun-windows" if encoding == "utf-8" else "replace"
     return codecs.getincrementaldecoder(encoding)(errors)
 

@@ -7,12 +7,12 @@ from datetime import UTC, tzinfo
 from itertools import chain, islice
 from typing import BinaryIO
 
-from collector.errors import InputError
 from collector.events import Event, EventKind
+from collector.files.opening import UnrecognisedError, decoder_for, text_blocks
 from collector.kernel.clocks import Clock
 from collector.kernel.dates import Calendar
 from collector.kernel.journal import is_json_log, json_entries
-from collector.kernel.lines import encoding_of, read_lines, tidy_lines
+from collector.kernel.lines import tidy_lines
 from collector.kernel.messages import XID, MessageReader
 from collector.kernel.prefixes import OPENING, Entry, split_line
 from collector.kernel.storms import FELL_OFF_THE_BUS, STORM_GAP, NodeLog, Storm
@@ -26,6 +26,7 @@ _DMESG_TIME = re.compile(
     r"|\[[^]]{6,24} \d\d:\d\d:\d\d \d{4}\] (?:\[drm|[^[:]{1,60}: )"
 )
 _SYSLOG_PREFIX = re.compile(r":\d\d\S* [\w.-]+ (?:systemd|sshd|rsyslogd|CRON|kubelet)\S*: ")
+_HOST_HEADING = re.compile(r"[A-Za-z][\w.-]{0,252}")
 _BOOT = ("Linux version ", "-- Boot ", "-- Reboot")
 
 
@@ -44,7 +45,7 @@ class KernelLog:
 
 def looks_like_kernel_log(head: bytes) -> bool:
     """Whether a file that starts so is a kernel log, with or without a fault in it."""
-    text = head.decode(encoding_of(head), errors="replace")
+    text = decoder_for(head).decode(head)
     lines = [line[:4096] for line in tidy_lines(text) if line.strip()]
     if is_json_log("\n".join(lines[:200])):
         return True
@@ -76,9 +77,10 @@ def read_kernel_log(
     """`node` and `zone` serve lines that name none. `modified_at` dates those without a date."""
     calendar = Calendar(zone, modified_at)
     reading = _Reading(node)
-    reading.read(_entries(read_lines(stream, name), calendar))
-    if not reading.lines:
-        raise InputError(
+    lines = chain.from_iterable(map(tidy_lines, text_blocks(stream, name)))
+    reading.read(_entries(lines, calendar))
+    if not reading.lines and not reading.quoted:
+        raise UnrecognisedError(
             f"{name}: no line in it is from the kernel. Save the output of `dmesg` or "
             "`journalctl -k`, as root."
         )
@@ -90,8 +92,8 @@ def read_kernel_log(
         nodes=tuple(sorted(host.name for host in hosts)),
         lines=reading.lines,
         skipped=reading.damaged,
-        start=min(times),
-        end=max(times),
+        start=min(times, default=modified_at),
+        end=max(times, default=modified_at),
         notes=tuple(f"{name}: {note}." for note in _notes(reading, calendar, events)),
     )
 
@@ -104,9 +106,14 @@ def _entries(lines: Iterator[str], calendar: Calendar) -> Iterable[Entry]:
 
 
 def _text_entries(lines: Iterable[str], calendar: Calendar) -> Iterator[Entry]:
+    before = ""
     for _, line, stands_for in thinned(lines):
         entry = split_line(line, calendar)
         entry.repeats *= stands_for
+        # dshbak and `clush -b` name each host once, between two rules.
+        if before.startswith("--------") and _HOST_HEADING.fullmatch(line):
+            entry = Entry("", host=line)
+        before = line
         yield entry
 
 

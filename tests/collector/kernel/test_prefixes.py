@@ -199,6 +199,12 @@ def test_each_host_of_a_pdsh_log_has_its_own_clock():
     assert [(e.node, SAVED_AT - e.time) for e in log.events] == [("a1", 60), ("a2", 0)]
 
 
+def test_dshbaks_headings_name_the_hosts():
+    rule = "-" * 16
+    log = read(rule, "a1", rule, "[500.000000] up", rule, "a2", rule, f"[90.000000] {xid()}")
+    assert (log.nodes, [event.node for event in log.events]) == (("a1", "a2"), ["a2"])
+
+
 def test_the_journals_banners_name_no_node():
     log = read("-- Logs begin at Tue 2025-03-04 01:00:00 UTC. --", "Mar 04 02:41:17 n7 kernel: up")
     assert (log.nodes, log.start, log.end) == (("n7",), parse_time(MOMENT), parse_time(MOMENT))
