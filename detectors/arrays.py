@@ -1,0 +1,94 @@
+"""Array operations that skip NaN without a warning, since missing samples are ordinary here."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+Numbers = NDArray[np.floating[Any]]
+Indexes = NDArray[np.integer[Any]]
+NAN = np.float32("nan")
+
+
+def known(values: Numbers) -> Mask:
+    return np.asarray(values == values)
+
+
+def only(values: Numbers, where: Mask) -> Numbers:
+    return np.where(where, values, NAN)
+
+
+# NumPy reduces a short last axis several times slower than it combines that axis's slices.
+def highest(values: Numbers) -> Numbers:
+    """Over devices, keeping the axis."""
+    return _over_devices(np.fmax, values)
+
+
+def lowest(values: Numbers) -> Numbers:
+    return _over_devices(np.fmin, values)
+
+
+def any_device(mask: Mask) -> Mask:
+    return _over_devices(np.logical_or, mask)
+
+
+def _over_devices(combine: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
+    return reduce(combine, (values[..., i : i + 1] for i in range(values.shape[-1])))
+
+
+def median(values: Numbers) -> Numbers:
+    """Over the first axis."""
+    count = known(values).sum(axis=0, keepdims=True)
+    ordered = np.sort(values, axis=0)
+    low, high = (np.take_along_axis(ordered, k // 2, 0) for k in (np.maximum(count - 1, 0), count))
+    return np.asarray((low[0] + high[0]) / 2)
+
+
+def last_row(mask: Mask) -> Indexes:
+    """For each row, the latest row up to it in which the mask is true, or -1."""
+    rows = np.arange(len(mask), dtype=np.int32).reshape(-1, *[1] * (mask.ndim - 1))
+    return np.maximum.accumulate(np.where(mask, rows, -1), axis=0)
+
+
+def carried(first: Numbers, values: Numbers) -> Numbers:
+    """`first`, then each row's latest known value: one row more than `values`."""
+    rows = np.concatenate([first[None], values])
+    return np.take_along_axis(rows, np.maximum(last_row(known(rows)), 0), 0)
+
+
+def aligned(
+    values: NDArray[Any], names: tuple[str, ...], wanted: tuple[str, ...], fill: float = np.nan
+) -> NDArray[Any]:
+    """Values whose first axis is `names`, in the order of `wanted`."""
+    if names == wanted:
+        return values
+    place = {name: index for index, name in enumerate(names)}
+    padded = np.concatenate([values, np.full((1, *values.shape[1:]), fill, values.dtype)])
+    return padded[[place.get(name, -1) for name in wanted]]
+
+
+def peer_median(values: Numbers, groups: Indexes) -> Numbers:
+    """For each value, the median of the others in its group; NaN if it has none.
+
+    Leaving the value itself out keeps the comparison honest in a group of two.
+    A negative group is no group.
+    """
+    groups = np.broadcast_to(groups, values.shape)
+    taking_part = known(values) & (groups >= 0)
+    own, group = values[taking_part].astype(np.float32), groups[taking_part].astype(np.int64)
+    # One sort by group and value: these bits order as the floats do.
+    bits = own.view(np.int32).astype(np.int64)
+    order = np.argsort((group << 32) + np.where(bits < 0, ~(bits & 0x7FFFFFFF), bits))
+    ordered, group = np.append(own[order], NAN), group[order]
+    starts = np.flatnonzero(np.diff(group, prepend=-1))
+    sizes = np.diff(starts, append=len(group))
+    start, others = np.repeat(starts, sizes), np.repeat(sizes - 1, sizes)
+    place = np.arange(len(group))
+    low, high = start + (others - 1) // 2, start + others // 2
+    middle = (ordered[low + (low >= place)] + ordered[high + (high >= place)]) / 2
+    own[order] = np.where(others > 0, middle, NAN)
+    medians = np.full(values.shape, NAN)
+    medians[taking_part] = own
+    return medians

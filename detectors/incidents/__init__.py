@@ -1,0 +1,1 @@
+"""Signs, turned into incidents that open, escalate and end."""

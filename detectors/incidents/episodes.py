@@ -1,0 +1,105 @@
+"""An episode is an incident while it is being written: its findings, and what keeps each open."""
+
+import re
+import zlib
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from detectors.findings import Finding, Incident, Kind, Scope, Urgency
+
+_GRAVITY = {Urgency.NOW: 0, Urgency.NEXT_CHECKPOINT: 1, Urgency.NONE: 2}
+# These say that something is wrong, and any other finding says better what.
+_EFFECTS = (Kind.STRAGGLER, Kind.SWEEP, Kind.SILENT, Kind.REBOOT, Kind.NODE_CONDITION)
+_CONSEQUENCE_XID = 154
+_NAMED_DEVICES = 8
+
+
+@dataclass(slots=True)
+class Standing:
+    finding: Finding
+    last_sign: float
+    lapses_at: float | None
+    """None if it ends by being seen clean instead."""
+    clean_for: float = 0
+    pinned: bool = False
+    """It does not lapse while a gauge or another agent goes on reporting it."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.finding.ended_at is None
+
+
+@dataclass(slots=True)
+class Member:
+    """A node in a fleet episode."""
+
+    joined_at: float
+    last_sign: float
+
+
+@dataclass(slots=True)
+class Episode:
+    id: str
+    scope: Scope
+    subject: str
+    job: str
+    standings: dict[str, Standing] = field(default_factory=dict)
+    members: dict[str, Member] = field(default_factory=dict)
+    exclude_at: float | None = None
+    ended_at: float | None = None
+
+    def open_standings(self) -> list[Standing]:
+        return [standing for standing in self.standings.values() if standing.is_open]
+
+    def incident(self) -> Incident:
+        findings = sorted(
+            (standing.finding for standing in self.standings.values()),
+            key=lambda finding: finding.detected_at,
+        )
+        holding = [each for each in findings if each.ended_at == self.ended_at] or findings
+        lead = min(holding, key=_likeliest_cause)
+        return Incident(
+            self.id,
+            self.scope,
+            self.subject,
+            lead.kind,
+            self._summary(lead, findings),
+            lead.remedy,
+            lead.urgency,
+            min(finding.onset for finding in findings),
+            findings[0].detected_at,
+            tuple(findings),
+            (self.subject,) if self.scope is Scope.NODE else tuple(sorted(self.members)),
+            self.job,
+            lead.code,
+            self.exclude_at,
+            self.ended_at,
+        )
+
+    def _summary(self, lead: Finding, findings: list[Finding]) -> str:
+        if self.scope is Scope.FLEET and len(self.members) > 1:
+            return f"{len(self.members)} nodes at once, among them {lead.evidence}"
+        alike = (lead.kind, lead.code)
+        devices = {each.device for each in findings if (each.kind, each.code) == alike}
+        also = sorted({_name(each) for each in findings} - {_name(lead)})
+        summary = lead.evidence
+        if others := sorted(devices - {lead.device, ""})[:_NAMED_DEVICES]:
+            summary += f"; the same on {'GPU ' * others[0].isdigit()}{', '.join(others)}"
+        return f"{summary}; also {', '.join(also)}" if also else summary
+
+
+def incident_id(subject: str, finding: Finding) -> str:
+    slug = re.sub(r"[^A-Za-z0-9._]+", "-", subject).strip("-")[:60]
+    if slug != subject:
+        slug += f"-{zlib.crc32(subject.encode(errors='replace')):08x}"
+    moment = datetime.fromtimestamp(finding.detected_at, UTC)
+    return f"{slug}-{finding.kind}-{moment:%Y%m%dT%H%M%S}"
+
+
+def _likeliest_cause(finding: Finding) -> tuple[int, bool, float]:
+    is_effect = finding.kind in _EFFECTS or finding.code == _CONSEQUENCE_XID
+    return _GRAVITY[finding.urgency], is_effect, finding.detected_at
+
+
+def _name(finding: Finding) -> str:
+    return finding.kind if finding.code is None else f"{finding.kind} {finding.code}"

@@ -1,0 +1,102 @@
+"""What has happened lately, kept so as to count recurrences and to know a repeated report."""
+
+from bisect import insort
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from collector.events import Event, EventKind, Severity
+
+# More than any limit on recurrences asks for.
+_KEPT = 64
+_SAME_MOMENT = 0.002
+_GRAVITY = {Severity.FATAL: 2, Severity.SUSPECT: 1}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    time: float
+    device: str = ""
+    until: float = 0
+    logged: bool = False
+    gravity: int = 0
+
+
+@dataclass
+class Journal:
+    entries: dict[str, dict[str, list[Entry]]] = field(default_factory=dict)
+    """By what happened, then by node; oldest first."""
+    cleared: dict[str, float] = field(default_factory=dict)
+    """By node, or node and Xid: when a reboot or the gauge last made the slate clean."""
+    outages: dict[str, Event] = field(default_factory=dict)
+    """Links that went down and servers that stopped answering, until they are back."""
+    waiting: list[Event] = field(default_factory=list)
+    """The outages that have not yet lasted long enough to matter."""
+
+    def note(self, what: str, node: str, entry: Entry) -> None:
+        entries = self.entries.setdefault(what, {}).setdefault(node, [])
+        insort(entries, entry, key=lambda each: each.time)
+        del entries[:-_KEPT]
+
+    def times(self, what: str, node: str, device: str, after: float, until: float) -> list[float]:
+        entries = self.entries.get(what, {}).get(node, ())
+        return [e.time for e in entries if e.device == device and after < e.time <= until]
+
+    def nodes_with(self, what: str, time: float, within: float) -> list[str]:
+        return [
+            node
+            for node, entries in self.entries.get(what, {}).items()
+            if entries[-1].time >= time - within
+            and any(abs(e.time - time) <= within for e in entries)
+        ]
+
+    def cleared_at(self, event: Event) -> float:
+        keys = (event.node, f"{event.node} {event.code}")
+        return max(self.cleared.get(key, 0) for key in keys)
+
+    def admit(self, event: Event, lag: float) -> bool:
+        """Note an event unless it is known. A gauge or a counter reports it up to `lag` late."""
+        what = subject_of(event)
+        entries = self.entries.get(what, {}).get(event.node, [])
+        entry = Entry(
+            event.time,
+            event.device,
+            event.last_time or event.time,
+            bool(event.line),
+            _GRAVITY.get(event.severity, 0),
+        )
+        if len(entries) == _KEPT and event.time < entries[0].time:
+            return False
+        lag = lag if event.kind is EventKind.XID else 0
+        if _is_among(entry, reversed(entries), lag, self.cleared_at(event)):
+            return False
+        self.note(what, event.node, entry)
+        return True
+
+    def forget(self, before: float) -> None:
+        self.entries = {
+            what: recent
+            for what, nodes in self.entries.items()
+            if (recent := {node: each for node, each in nodes.items() if each[-1].time >= before})
+        }
+        self.cleared = {key: time for key, time in self.cleared.items() if time >= before}
+        self.outages = {key: event for key, event in self.outages.items() if event.time >= before}
+
+
+def subject_of(event: Event) -> str:
+    return f"{event.kind} {event.code} {event.topic}"
+
+
+def _is_among(new: Entry, entries: Iterable[Entry], lag: float, cleared_at: float) -> bool:
+    for old in entries:
+        # A GPU's index and its address cannot be told apart unless the exporter gave both.
+        same_device = old.device == new.device or old.device.isdigit() != new.device.isdigit()
+        if not same_device or (old.time < cleared_at) != (new.time < cleared_at):
+            continue
+        if old.logged and new.logged:
+            if abs(old.time - new.time) <= _SAME_MOMENT and old.gravity == new.gravity:
+                return True
+        elif old.time - lag - _SAME_MOMENT <= new.time <= old.until + lag + _SAME_MOMENT:
+            # Only the log's line says whether some Xids are fatal.
+            if not new.logged or new.gravity <= old.gravity:
+                return True
+    return False

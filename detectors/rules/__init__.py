@@ -1,0 +1,1 @@
+"""The detectors: each turns samples or events into signs of one kind of fault."""

@@ -1,0 +1,126 @@
+"""Rare moments in the samples: a counter of faults rises, the Xid gauge changes, a node reboots.
+
+They are few, so from here on they are handled one by one, like the events of a log.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from collector.telemetry import NO_JOB, Telemetry
+from detectors.arrays import carried, known
+from detectors.marks import Mark
+from detectors.needs import NVLINK_RETRAINS, UNCORRECTABLE
+from detectors.rules.work import Work
+from detectors.seen import FIRST_SEEN, RECENTLY, Seen
+
+_COUNTED = (*UNCORRECTABLE, *NVLINK_RETRAINS, "remapped_rows_correctable", "link_downs")
+_GAUGE_GONE_SAMPLES = 10
+_BOOT_TIME_JITTER = 120
+# With samples further apart than this, a node may have been drained between two of them.
+_CLOSE_SAMPLES = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Rise:
+    time: float
+    node: str
+    signal: str
+    device: str
+    amount: int
+
+
+@dataclass(frozen=True, slots=True)
+class GaugeChange:
+    time: float
+    node: str
+    gpu: str
+    old: int
+    new: int
+    from_the_start: bool
+    """The code was there in the GPU's first sample, so its age is unknown."""
+    still_shown: bool
+    """Another GPU of the node shows the old code."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reboot:
+    time: float
+    node: str
+    booted_at: float
+    in_use: bool
+
+
+Change = Rise | GaugeChange | Reboot
+
+
+def rises(seen: Seen, fresh: Telemetry) -> Iterator[Rise]:
+    for signal in seen.present(_COUNTED):
+        if signal not in fresh.series or not (fresh.increase(signal) >= 0.5).any():
+            continue
+        increase, devices = fresh.increase(signal), fresh.devices(signal)
+        for row, node, device in np.argwhere(increase >= 0.5).tolist():
+            time, name = float(fresh.times[row]), fresh.nodes[node]
+            rise = Rise(
+                time, name, signal, devices[device], round(float(increase[row, node, device]))
+            )
+            if not _was_replaced(seen, rise):
+                yield rise
+
+
+def _was_replaced(seen: Seen, rise: Rise) -> bool:
+    """A lifetime total that falls belongs to another GPU; as a counter it looks like a reset."""
+    telemetry = seen.telemetry
+    if telemetry.series[rise.signal].signal.kind != "count":
+        return False
+    rows = (seen.times <= rise.time) & (seen.times >= rise.time - seen.span(RECENTLY))
+    device = telemetry.devices(rise.signal).index(rise.device)
+    levels = seen[rise.signal][rows, telemetry.nodes.index(rise.node), device]
+    levels = levels[known(levels)]
+    return len(levels) > 1 and bool(levels[-1] < levels[-2])
+
+
+def gauge_changes(seen: Seen) -> Iterator[GaugeChange]:
+    """The gauge sticks, and may be absent until there is an Xid. Only a change is news."""
+    nodes, gpus = seen.telemetry.nodes, seen.telemetry.devices("xid")
+    seen.ever("gpu", seen.gpu_answers, gpus)
+    last, gauge = seen.marks.recall("xid", nodes, gpus), seen["xid"]
+    columns = (last > 0).any(axis=1) | (gauge[seen.new] > 0).any(axis=(0, 2))
+    if not columns.any():
+        return
+    span = seen.span(0, _GAUGE_GONE_SAMPLES)
+    answers = seen.total(seen.gpu_answers[:, columns], span)
+    gone = (seen.total(known(gauge[:, columns]), span) == 0) & (answers >= _GAUGE_GONE_SAMPLES)
+    codes = np.nan_to_num(carried(last[columns], np.where(gone, 0, gauge[:, columns])[seen.new]))
+    last = last.copy()
+    last[columns] = codes[-1]
+    seen.marks["xid"] = Mark(nodes, gpus, last)
+    first_seen = seen.marks.recall(FIRST_SEEN + "gpu", nodes, gpus)
+    places = np.flatnonzero(columns)
+    for row, column, gpu in np.argwhere(codes[1:] != codes[:-1]).tolist():
+        time, node = float(seen.times[seen.first_new + row]), places[column]
+        old, new = int(codes[row, column, gpu]), int(codes[row + 1, column, gpu])
+        is_first = bool(first_seen[node, gpu] >= time)
+        still_shown = bool((codes[row + 1, column] == old).any())
+        yield GaugeChange(time, nodes[node], gpus[gpu], old, new, is_first, still_shown)
+
+
+def reboots(seen: Seen, work: Work) -> Iterator[Reboot]:
+    if not seen.has("uptime"):
+        return
+    nodes = seen.telemetry.nodes
+    booted = seen.times[seen.new, None, None] - seen["uptime"][seen.new]
+    boots = carried(seen.marks.recall("boot", nodes, ("",)), booted)
+    seen.marks["boot"] = Mark(nodes, ("",), boots[-1])
+    later = np.diff(boots, axis=0) > _BOOT_TIME_JITTER + seen.telemetry.step
+    for new_row, node, _ in np.argwhere(later).tolist():
+        time, booted_at = (
+            float(seen.times[seen.first_new + new_row]),
+            float(booted[new_row, node, 0]),
+        )
+        before = (seen.times < min(time, booted_at)) & (seen.times >= time - seen.span(RECENTLY))
+        rows = np.flatnonzero(before & seen.gpus_report[:, node, 0])[-1:]
+        in_job = (seen.jobs[rows, node] != NO_JOB).any()
+        at_work = seen.telemetry.step <= _CLOSE_SAMPLES and work.working[rows, node].any()
+        yield Reboot(time, nodes[node], min(time, booted_at), bool(in_job or at_work))

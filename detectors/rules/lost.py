@@ -1,0 +1,106 @@
+"""A GPU that has left the bus, seen without its Xid."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from collector.clock import say_duration
+from collector.events import Remedy
+from detectors.arrays import Mask, any_device, known
+from detectors.findings import Kind, Urgency
+from detectors.limits import Limits
+from detectors.needs import LIVE_FIELDS, QUERIED_FIELDS
+from detectors.seen import Seen
+from detectors.signs import At, Claim, device_name
+
+# Where one sample in ten goes missing by chance, this many in a row do so once in 10 billion.
+_MISSED_SAMPLES = 10
+_MANY_FIELDS = 3
+
+
+def lost_gpu(seen: Seen, limits: Limits) -> Iterator[Claim]:
+    """Fields that the GPU used to report have vanished, and what remains of it is frozen."""
+    devices = seen.telemetry.devices("gpu_power")
+    sampled = {name: known(seen[name]) for name in seen.present((*LIVE_FIELDS, *QUERIED_FIELDS))}
+    had = {name: seen.ever(name, mask, devices) for name, mask in sampled.items()}
+    # A GPU that was lost before our first sample has no past, but its siblings show what it lacks.
+    memory = known(seen["gpu_memory_used"])
+    odd_one = seen.gpu_answers & ~memory & any_device(memory)
+    suspects = (odd_one & ~had.get("gpu_memory_used", memory))[seen.new]
+    for name, mask in sampled.items():
+        suspects |= had[name][seen.new] & ~mask[seen.new] & seen.gpus_report[seen.new]
+    nodes = suspects.any(axis=(0, 2))
+    if not nodes.any():
+        return
+    sampled = {name: mask[:, nodes] for name, mask in sampled.items()}
+    had = {name: mask[:, nodes] for name, mask in had.items()}
+    for span in sorted({seen.span(limits.lost_for), seen.span(limits.lost_for, _MISSED_SAMPLES)}):
+        yield from _lost_for(span, seen, nodes, sampled, had, odd_one[:, nodes])
+
+
+def _lost_for(
+    span: float,
+    seen: Seen,
+    nodes: Mask,
+    sampled: Mapping[str, Mask],
+    had: Mapping[str, Mask],
+    odd_one: Mask,
+) -> Iterator[Claim]:
+    """The masks hold only the columns of `nodes`."""
+    reports = seen.gpus_report[:, nodes]
+    absent = {name: seen.total(mask, span) == 0 for name, mask in sampled.items()}
+    dropped = np.sum([absent[name] & had[name] for name in sampled], axis=0)
+    lacking = {
+        name: absent[name] & (had[name] | odd_one & any_device(mask))
+        for name, mask in sampled.items()
+    }
+    missing = np.sum(list(lacking.values()), axis=0) * reports
+    if not missing[seen.new].any():
+        return
+    samples = np.minimum(seen.total(reports, span), span / seen.telemetry.step + 1)
+    whole_span = seen.total(reports, 2 * span) > seen.total(reports, span - 0.01)
+    frozen = _frozen(seen, nodes, span)
+    vanished = (seen.total(seen.gpu_answers[:, nodes], span) == 0) & (dropped > 0)
+    unlike_siblings = (dropped >= _MANY_FIELDS) & any_device(
+        seen.gpu_answers[:, nodes] & (dropped == 0)
+    )
+    sure = (missing * samples >= _MISSED_SAMPLES) & (samples >= 3) & whole_span
+    holds, stays = (np.zeros(seen.gpu_answers.shape, bool) for _ in range(2))
+    holds[:, nodes] = sure & (frozen | vanished | unlike_siblings)
+    stays[:, nodes] = missing >= np.minimum(_MANY_FIELDS, np.maximum(dropped, 1))
+
+    def evidence(at: At) -> str:
+        here = (at[0], int(nodes[: at[1]].sum()), at[2])
+        gpu, time = device_name(seen, next(iter(sampled)), at), say_duration(span)
+        if vanished[here]:
+            return f"{gpu} has reported nothing for {time}, while its siblings go on"
+        names = [name for name, mask in lacking.items() if mask[here]]
+        fields = ", ".join(names[:2]) + (f" and {len(names) - 2} more" if names[2:] else "")
+        rest = "its other readings are frozen" if frozen[here] else "its siblings still do"
+        return f"{gpu} is lost: it has not reported {fields} for {time}, and {rest}"
+
+    yield Claim(
+        Kind.GPU_LOST,
+        holds,
+        holds,
+        span,
+        evidence,
+        ("gpu_power", "gpu_memory_used", "gpu_temperature"),
+        Remedy.REBOOT,
+        Urgency.NOW,
+        stays,
+        lag=span,
+    )
+
+
+def _frozen(seen: Seen, nodes: Mask, span: float) -> Mask:
+    """A working GPU's power never stands still to the last digit, even when it is idle."""
+    same, moved = (np.zeros(seen.gpu_answers[:, nodes].shape, bool) for _ in range(2))
+    for name in seen.present(LIVE_FIELDS):
+        values = seen[name][:, nodes]
+        moved[1:] |= (values[1:] < values[:-1]) | (values[1:] > values[:-1])
+        if name in ("gpu_power", "gpu_temperature"):
+            same[1:] |= values[1:] == values[:-1]
+    # The step into the span's first row is the last that the GPU made alive.
+    inside = span - 0.01
+    return np.asarray((seen.total(moved, inside) == 0) & (seen.total(same, inside) > 0))

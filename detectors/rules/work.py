@@ -1,0 +1,172 @@
+"""Whether nodes and jobs are doing work, and the hang: a job that looks busy and does none."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from collector.clock import say_duration
+from collector.events import Remedy
+from collector.telemetry import NO_JOB
+from detectors.arrays import NAN, Indexes, Mask, Numbers, highest, known, only
+from detectors.findings import Kind, Scope
+from detectors.limits import Limits
+from detectors.needs import BULK_IO
+from detectors.seen import RECENTLY, Seen
+from detectors.signs import At, Claim
+
+_IN_USE_PERCENT = 10
+_TENSOR_IDLE_PERCENT = 2
+# With the tensor cores known to be idle, power need only confirm it.
+_CONFIRMING_POWER = 1.5
+_FABRIC_IDLE_BYTES = 10e6
+# Above what loading data and logging take; below the slowest checkpoint worth the name.
+_BULK_BYTES = 30e6
+
+
+@dataclass(frozen=True)
+class Work:
+    """Masks are [time, node, 1], or [time, job, 1] where the name says so."""
+
+    seen: Seen
+    limits: Limits
+
+    @cached_property
+    def _answering(self) -> Mask | None:
+        """A lost GPU is frozen in the middle of its work, and must not be taken as working."""
+        memory, power = self.seen["gpu_memory_used"], self.seen["gpu_power"]
+        if not self.seen.has("gpu_memory_used"):
+            return None
+        frozen = np.zeros(power.shape, bool)
+        frozen[1:] = (power[1:] == power[:-1]) & ~known(memory[1:])
+        return ~frozen if frozen.any() else None
+
+    def busiest(self, signal: str) -> Numbers:
+        values = self.seen[signal]
+        if not self.seen.has(signal):
+            return values[:, :, :1]
+        return highest(values if self._answering is None else only(values, self._answering))
+
+    @cached_property
+    def utilization(self) -> Numbers:
+        return self.busiest("gpu_utilization")
+
+    @cached_property
+    def power(self) -> Numbers:
+        return self.busiest("gpu_power")
+
+    @cached_property
+    def peak_power(self) -> Numbers:
+        return self.seen.peak("gpu_power")
+
+    @cached_property
+    def spinning(self) -> Mask:
+        """A GPU that waits in a collective shows full utilisation, but computes and sends nothing."""
+        limit = self.limits.hang_power_share * self.peak_power
+        busy = self.utilization >= self.limits.busy_percent
+        maybe = busy & (self.power < _CONFIRMING_POWER * limit)
+        if not maybe.any():
+            return maybe
+        tensor = self.busiest("tensor_active")
+        traffic = np.fmax(self.busiest("nvlink_throughput"), highest(self.seen["port_sent"]))
+        stopped = np.where(known(tensor), tensor < _TENSOR_IDLE_PERCENT, self.power < limit)
+        return np.asarray(maybe & stopped & ~(traffic > _FABRIC_IDLE_BYTES))
+
+    @cached_property
+    def working(self) -> Mask:
+        unsure = ~known(self.power) & known(self.peak_power)  # it may be spinning
+        return (self.utilization >= _IN_USE_PERCENT) & ~self.spinning & ~unsure
+
+    @cached_property
+    def _io(self) -> Numbers:
+        busiest = np.full(self.seen.jobs.shape, NAN)
+        for signal in self.seen.present(BULK_IO):
+            busiest = np.fmax(busiest, highest(self.seen[signal]))
+        return busiest
+
+    def count_in_job(self, mask: Mask) -> Indexes:
+        rows, jobs = len(mask), len(self.seen.telemetry.job_names) + 1
+        places = np.arange(rows)[:, None, None] * jobs + self.seen.jobs % jobs
+        return np.bincount(places[mask], minlength=rows * jobs).reshape(rows, jobs, 1)[:, :-1]
+
+    def for_nodes(self, of_jobs: Mask, jobs: Indexes | None = None) -> Mask:
+        jobs = self.seen.jobs if jobs is None else jobs
+        padded = np.concatenate([of_jobs, np.zeros((len(of_jobs), 1, 1), bool)], axis=1)
+        return np.take_along_axis(padded, jobs, 1)
+
+    @cached_property
+    def job_size(self) -> Indexes:
+        return self.count_in_job(known(self.utilization))
+
+    @cached_property
+    def job_works(self) -> Mask:
+        return self.count_in_job(self.working) > 0
+
+    @cached_property
+    def _job_still(self) -> Mask:
+        """Nothing computes, as in an evaluation, and nothing is saved or loaded."""
+        return (
+            (self.job_size > 0) & ~self.job_works & (self.count_in_job(self._io > _BULK_BYTES) == 0)
+        )
+
+    @cached_property
+    def job_spins(self) -> Mask:
+        return self._job_still & (2 * self.count_in_job(self.spinning) >= self.job_size)
+
+    @cached_property
+    def job_worked(self) -> Mask:
+        return self.seen.total(self.job_works, self.seen.span(RECENTLY, 7)) > 0
+
+    @cached_property
+    def job_stalls(self) -> Mask:
+        """It spins; or it has stopped, and its I/O shows that this is no checkpoint."""
+        io_known = self.count_in_job(known(self._io)) > 0
+        return self.job_spins | self._job_still & io_known & self.job_worked
+
+    @cached_property
+    def _among_workers(self) -> Mask:
+        return self.for_nodes(2 * self.count_in_job(self.working) > self.job_size)
+
+    def jobs_at_work(self, row: int) -> dict[str, str]:
+        """By node, for the jobs in which most nodes compute."""
+        nodes, jobs = self.seen.telemetry.nodes, self.seen.telemetry.job_names
+        at_work = np.flatnonzero(self._among_workers[row]).tolist()
+        return {nodes[node]: jobs[self.seen.jobs[row, node, 0]] for node in at_work}
+
+    @cached_property
+    def last_job(self) -> Indexes:
+        """The job that each node had when it last reported."""
+        return self.seen.lately(self.seen.jobs, self.seen.gpus_report, NO_JOB)
+
+
+def hang(seen: Seen, limits: Limits, work: Work) -> Iterator[Claim]:
+    """A job that was working, and now only waits. It blames no node."""
+    if not work.spinning[seen.new].any():
+        return
+    span = seen.span(limits.hang_for)
+    lasting = seen.sustained(work.job_spins, work.job_size > 0, span)
+    unbroken = seen.total(work.job_works, span) == 0
+
+    def evidence(at: At) -> str:
+        row, job, _ = at
+        waiting = work.spinning[row] & (seen.jobs[row] == job)
+        power, peak = np.median(work.power[row][waiting]), np.median(work.peak_power[row][waiting])
+        return (
+            f"no work for {say_duration(span)}: GPUs on {waiting.sum()} of {work.job_size[at]} "
+            f"nodes look busy but draw {power:.0f} W against a peak of {peak:.0f} W, "
+            "and nothing is computed, sent or saved"
+        )
+
+    yield Claim(
+        Kind.HANG,
+        lasting & unbroken & work.job_worked,
+        work.job_spins,
+        span,
+        evidence,
+        ("gpu_power", "gpu_utilization", "tensor_active", "port_sent"),
+        Remedy.RESTART_JOB,
+        stays=work.job_spins,
+        scope=Scope.JOB,
+        per_device=False,
+    )

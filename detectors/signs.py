@@ -1,0 +1,159 @@
+"""What detectors hand to the ledger: a claim over arrays, and a sign for one moment of it."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from collector.events import Remedy
+from collector.telemetry import NO_JOB
+from detectors.arrays import Mask
+from detectors.findings import Finding, Kind, Scope, Urgency
+from detectors.seen import Seen
+
+At = tuple[int, int, int]
+"""A row, a node and a device."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sign:
+    """Something holds at one moment. It opens a finding, or keeps one open."""
+
+    time: float
+    subject: str
+    kind: Kind
+    finding: Callable[[], Finding | None]
+    """Called only to open one, since putting evidence into words is slow."""
+    urgency: Urgency = Urgency.NONE
+    device: str = ""
+    code: int | None = None
+    scope: Scope = Scope.NODE
+    job: str = ""
+    opens: bool = True
+    own: bool = False
+    """A fault that is the node's own, however many nodes have it."""
+    lasts: float | None = None
+    """Seconds until it lapses. None: until the node is seen without it."""
+    crowd: Callable[[], Collection[str]] = tuple
+    """The nodes that are beginning to show the same. For a job: its nodes."""
+
+    @property
+    def key(self) -> str:
+        return finding_key(self.kind, self.urgency, self.code, self.device)
+
+
+def finding_key(kind: Kind, urgency: Urgency, code: int | None, device: str) -> str:
+    """What tells one finding of an incident from another."""
+    return f"{kind} {urgency} {code} {device}"
+
+
+def sign_of(
+    finding: Finding,
+    subject: str,
+    lasts: float | None,
+    *,
+    own: bool = False,
+    scope: Scope = Scope.NODE,
+    job: str = "",
+    crowd: Collection[str] = (),
+) -> Sign:
+    return Sign(
+        finding.detected_at,
+        subject,
+        finding.kind,
+        lambda: finding,
+        finding.urgency,
+        finding.device,
+        finding.code,
+        scope,
+        job,
+        own=own,
+        lasts=lasts,
+        crowd=lambda: crowd,
+    )
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Where, among rows, nodes and devices, a detector's rule holds."""
+
+    kind: Kind
+    holds: Mask
+    shows: Mask
+    """Where the symptom shows, lasting or not. It dates the onset."""
+    span: float
+    """How long the symptom had to last."""
+    evidence: Callable[[At], str]
+    signals: tuple[str, ...]
+    remedy: Remedy = Remedy.INVESTIGATE
+    urgency: Urgency = Urgency.NONE
+    stays: Mask | None = None
+    """Where an open finding stays open, though it would not be opened."""
+    lag: float = 0
+    """How long a symptom has lasted by the time it first shows."""
+    own: bool = False
+    scope: Scope = Scope.NODE
+    """With JOB, the second axis runs over jobs."""
+    per_device: bool = True
+
+
+def signs_in(claim: Claim, seen: Seen) -> Iterator[Sign]:
+    standing = claim.holds if claim.stays is None else claim.holds | claim.stays
+    if not standing[seen.new].any():
+        return
+    telemetry, of_job = seen.telemetry, claim.scope is Scope.JOB
+    subjects = telemetry.job_names if of_job else telemetry.nodes
+    devices = telemetry.devices(claim.signals[0]) if claim.per_device else ("",)
+    for new_row, subject, column in np.argwhere(standing[seen.new]).tolist():
+        at = (seen.first_new + new_row, subject, column)
+        job = subject if of_job else telemetry.jobs[at[:2]]
+        yield Sign(
+            float(seen.times[at[0]]),
+            subjects[subject],
+            claim.kind,
+            partial(_finding, claim, seen, at, devices[column]),
+            claim.urgency,
+            devices[column],
+            scope=claim.scope,
+            job="" if job == NO_JOB else telemetry.job_names[job],
+            opens=bool(claim.holds[at]),
+            own=claim.own,
+            crowd=partial(_crowd, claim, seen, at),
+        )
+
+
+def _finding(claim: Claim, seen: Seen, at: At, device: str) -> Finding:
+    row, subject, column = at
+    now, times = float(seen.times[row]), seen.times[: row + 1]
+    shown = times[claim.shows[: row + 1, subject, column] & (times >= now - 2 * claim.span)]
+    return Finding(
+        claim.kind,
+        float(shown[0] if len(shown) else now) - claim.lag,
+        now,
+        claim.evidence(at),
+        claim.urgency,
+        claim.remedy,
+        device,
+        signals=tuple(seen.present(claim.signals)),
+    )
+
+
+def _crowd(claim: Claim, seen: Seen, at: At) -> list[str]:
+    row, subject, _ = at
+    if claim.scope is Scope.JOB:
+        among = seen.telemetry.jobs[row] == subject
+    else:
+        among = claim.shows[row].any(axis=1)
+    return [seen.telemetry.nodes[node] for node in np.flatnonzero(among)]
+
+
+def device_name(seen: Seen, signal: str, at: At) -> str:
+    """`GPU 3`, `port mlx5_0/1`, or an export as it is."""
+    device = seen.telemetry.devices(signal)[at[2]]
+    prefix = {"gpu": "GPU ", "port": "port "}.get(seen.telemetry.series[signal].signal.scope, "")
+    return prefix + device
+
+
+def of_node(at: At) -> At:
+    return at[0], at[1], 0

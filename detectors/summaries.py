@@ -1,0 +1,131 @@
+"""The past, as summaries of finished ten-minute periods that are aligned to the clock.
+
+A period's summary depends on nothing but its samples, so it is the same for any chunk size.
+"""
+
+import zlib
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from collector.telemetry import NO_JOB, Telemetry, join
+from detectors.arrays import NAN, Indexes, Numbers, aligned, highest, known, lowest
+
+PERIOD = 600
+KEPT = 18
+PEAKS = ("gpu_power", "sm_clock")
+_DAY = 86400
+_NOT_LEVELS = ("xid", "clock_reasons", "gpu_recovery_action", "up")
+
+
+@dataclass(frozen=True)
+class Summary:
+    end: float
+    nodes: tuple[str, ...]
+    peaks: Numbers
+    """[node, yesterday or today, one of PEAKS]: the highest sample so far."""
+    jobs: Indexes
+    """[node]: a number for the job that ran throughout, or NO_JOB."""
+    signals: tuple[str, ...]
+    levels: Numbers
+    """[node, signal, lowest or highest device]: the mean. No signals unless a job has peers."""
+
+    def levels_of(self, nodes: tuple[str, ...], signals: tuple[str, ...]) -> Numbers:
+        by_signal = aligned(self.levels, self.nodes, nodes).swapaxes(0, 1)
+        return aligned(by_signal, self.signals, signals).swapaxes(0, 1)
+
+
+@dataclass
+class Past:
+    summaries: list[Summary] = field(default_factory=list)
+    unfinished: list[Telemetry] = field(default_factory=list)
+
+    def extend(self, chunk: Telemetry) -> None:
+        """Summarise the periods that the chunk finishes."""
+        del self.summaries[:-KEPT]
+        if self.summaries and chunk.times[0] <= self.summaries[-1].end:
+            chunk = chunk.between(self.summaries[-1].end)
+        if not len(chunk.times):
+            return
+        self.unfinished.append(chunk)
+        end = chunk.times[-1] // PERIOD * PERIOD
+        if self.unfinished[0].times[0] > end:
+            return
+        finished = [*self.unfinished[:-1], chunk.between(until=end)]
+        self.unfinished = [chunk.between(end)] if chunk.times[-1] > end else []
+        self._summarise(join([part for part in finished if len(part.times)]))
+
+    def peak(self, signal: str, times: Numbers, nodes: tuple[str, ...]) -> Numbers:
+        """[time, node, 1]: the highest sample of yesterday's and today's finished periods."""
+        peaks = [np.full(len(nodes), NAN)] + [
+            highest(aligned(each.peaks[:, :, PEAKS.index(signal)], each.nodes, nodes))[:, 0]
+            for each in self.summaries
+        ]
+        finished = np.searchsorted([each.end for each in self.summaries], times, side="right")
+        return np.stack(peaks)[finished, :, None]
+
+    def _summarise(self, seen: Telemetry) -> None:
+        ends, starts = np.unique(np.ceil(seen.times / PERIOD) * PERIOD, return_index=True)
+        peaks = np.concatenate(
+            [highest(np.fmax.reduceat(seen[name], starts)) for name in PEAKS], axis=2
+        )
+        jobs = _jobs(seen, starts)
+        with_peers = (np.diff(np.sort(jobs), axis=1) == 0) & (np.sort(jobs)[:, 1:] != NO_JOB)
+        signals = _scored(seen) if with_peers.any() else ()
+        levels = np.empty((len(ends), len(seen.nodes), len(signals), 2), np.float32)
+        for column, name in enumerate(signals):
+            means = _means(seen[name], starts)
+            levels[:, :, column, :1], levels[:, :, column, 1:] = lowest(means), highest(means)
+        for row, end in enumerate(ends.tolist()):
+            so_far = self._peaks_before(end, seen.nodes)
+            so_far[:, 1] = np.fmax(so_far[:, 1], peaks[row])
+            self.summaries.append(Summary(end, seen.nodes, so_far, jobs[row], signals, levels[row]))
+
+    def _peaks_before(self, end: float, nodes: tuple[str, ...]) -> Numbers:
+        peaks = np.full((len(nodes), 2, len(PEAKS)), NAN)
+        if self.summaries:
+            last = self.summaries[-1]
+            days = int(end // _DAY - last.end // _DAY)
+            if days < 2:
+                peaks[:, : 2 - days] = aligned(last.peaks, last.nodes, nodes)[:, days:]
+        return peaks
+
+
+def without_increases(chunk: Telemetry) -> Telemetry:
+    """What is worth keeping of a chunk: increases are only ever read from new rows."""
+    series = {
+        name: each if each.increases is None else replace(each, increases=None)
+        for name, each in chunk.series.items()
+    }
+    return replace(chunk, series=series)
+
+
+def _scored(seen: Telemetry) -> tuple[str, ...]:
+    return tuple(
+        name
+        for name in sorted(seen.series)
+        if seen.series[name].signal.kind in ("gauge", "counter") and name not in _NOT_LEVELS
+    )
+
+
+def _means(values: Numbers, starts: Indexes) -> Numbers:
+    periods = []
+    for rows in np.split(values, starts[1:]):
+        total = rows.sum(axis=0, dtype=np.float64)
+        count: Indexes | int = len(rows)
+        if not known(total).all():
+            present = known(rows)
+            total, count = np.where(present, rows, 0).sum(0, np.float64), present.sum(0, np.int32)
+        periods.append(total / np.where(count, count, np.nan))
+    return np.stack(periods)
+
+
+def _jobs(seen: Telemetry, starts: Indexes) -> Indexes:
+    labelled = seen.jobs != NO_JOB
+    last = np.maximum.reduceat(seen.jobs, starts)
+    first = np.minimum.reduceat(np.where(labelled, seen.jobs, len(seen.job_names)), starts)
+    rows = np.diff(starts, append=len(seen.times))[:, None]
+    # A missed scrape carries no job label.
+    throughout = (first == last) & (np.add.reduceat(labelled, starts, dtype=int) >= 0.6 * rows)
+    numbers = [zlib.crc32(name.encode(errors="replace")) >> 1 for name in seen.job_names]
+    return np.where(throughout, np.array([*numbers, NO_JOB])[last], NO_JOB)

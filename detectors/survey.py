@@ -1,0 +1,84 @@
+"""One pass of every detector over new samples."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from collector.telemetry import Telemetry
+from detectors.findings import Kind
+from detectors.limits import Limits
+from detectors.rules import changes, clocks, fabric, gpu_errors, host, lost, nfs
+from detectors.rules.changes import Change
+from detectors.rules.straggler import CAUSES, straggler
+from detectors.rules.sweep import history_until, sweep
+from detectors.rules.work import Work, hang
+from detectors.seen import Seen
+from detectors.signs import Claim, Sign, signs_in
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the new rows show, by their time."""
+
+    signs: Mapping[float, Sequence[Sign]]
+    changes: Mapping[float, Sequence[Change]]
+
+
+def survey(seen: Seen, fresh: Telemetry, judged_until: float, limits: Limits) -> Survey:
+    """`fresh` holds the new rows, with all of their signals."""
+    work = Work(seen, limits)
+    signs: dict[float, list[Sign]] = defaultdict(list)
+    for claim in _claims(seen, limits, work):
+        for sign in signs_in(claim, seen):
+            signs[sign.time].append(sign)
+    for sign in list(_from_summaries(seen, fresh, judged_until, limits, work, signs)):
+        signs[sign.time].append(sign)
+    moments: dict[float, list[Change]] = defaultdict(list)
+    for change in (
+        *changes.reboots(seen, work),
+        *changes.gauge_changes(seen),
+        *changes.rises(seen, fresh),
+    ):
+        moments[change.time].append(change)
+    return Survey(signs, moments)
+
+
+def _claims(seen: Seen, limits: Limits, work: Work) -> Iterator[Claim]:
+    yield from lost.lost_gpu(seen, limits)
+    yield from clocks.thermal_throttling(seen, limits)
+    yield from clocks.held_clock(seen, limits)
+    yield from gpu_errors.rising_errors(seen, limits)
+    yield from gpu_errors.remap_flags(seen)
+    yield from fabric.link_down(seen, limits, work)
+    yield from fabric.packet_loss(seen, limits)
+    yield from nfs.hung_mount(seen, limits, work)
+    yield from nfs.slow_mount(seen, limits)
+    yield from host.silence(seen, limits, work)
+    yield from host.host_stall(seen, limits, work)
+    yield from hang(seen, limits, work)
+
+
+def _from_summaries(
+    seen: Seen,
+    fresh: Telemetry,
+    judged_until: float,
+    limits: Limits,
+    work: Work,
+    signs: Mapping[float, Sequence[Sign]],
+) -> Iterator[Sign]:
+    """Each period is judged in the first row at or after its end."""
+    summaries = seen.past.summaries
+    catalog = {name: series.signal for name, series in fresh.series.items()}
+    for index, summary in enumerate(summaries):
+        if summary.end <= judged_until or not summary.signals:
+            continue
+        if history := history_until(summaries, index):
+            row = int(np.searchsorted(seen.times, summary.end))
+            time = float(seen.times[row])
+            causes: dict[str, Kind] = {
+                sign.subject: sign.kind for sign in signs.get(time, ()) if sign.kind in CAUSES
+            }
+            yield from straggler(history, catalog, time, limits, work.jobs_at_work(row), causes)
+            yield from sweep(history, catalog, time, limits)

@@ -1,0 +1,1 @@
+"""Replays of recordings, as `scan`, `explain` and `evaluate` run and print them."""

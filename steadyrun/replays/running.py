@@ -1,0 +1,27 @@
+"""A replay with the site's settings."""
+
+from collections.abc import Iterable
+
+from collector.recording import Recording
+from collector.telemetry import Telemetry
+from detectors.replay import Replay, replay
+from recovery.policy import Mode
+from steadyrun.settings import Settings
+
+
+def replay_recording(
+    recording: Recording,
+    settings: Settings,
+    chunks: Iterable[Telemetry] | None = None,
+    *,
+    with_traces: bool = False,
+) -> Replay:
+    """`chunks` are the recording's, for a caller that looks at them too."""
+    return replay(
+        recording.chunks() if chunks is None else chunks,
+        recording.events,
+        settings.detectors,
+        end=recording.end,
+        ignored={kind for kind, mode in settings.policy.findings.items() if mode is Mode.OFF},
+        with_traces=with_traces,
+    )
