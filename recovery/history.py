@@ -12,6 +12,7 @@ from recovery.snapshot import JobRef, Way
 
 OURSELVES = "steadyrun"
 ATTEMPTS_REMEMBERED = 86400
+ATTEMPTS_BEFORE_PROGRESS = 2
 EXCLUSIONS_REMEMBERED = 90 * 86400
 
 
@@ -97,6 +98,8 @@ class Attempt:
     """A person asked for the retry."""
     way: Way | None = None
     avoid: tuple[str, ...] = ()
+    steered: bool = False
+    """The nodes that it keeps off are to be set, or changed."""
     boot_ids: Mapping[str, str] = field(default_factory=dict)
     expires_at: float | None = None
     lingers: bool = False
@@ -177,7 +180,7 @@ class Order:
 @dataclass(frozen=True)
 class History:
     attempts: tuple[Attempt, ...] = ()
-    """Every attempt of each chain that is open or ended lately, oldest first."""
+    """Of each chain that is open or ended lately, those from just before its last progress on."""
     exclusions: tuple[Exclusion, ...] = ()
     """Oldest first."""
     orders: tuple[Order, ...] = ()

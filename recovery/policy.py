@@ -36,6 +36,8 @@ class Policy(Section):
     """How long a repaired node must stay clean before it returns."""
     probation_growth: Annotated[float, Field(ge=1)] = 4
     """Each relapse multiplies probation by this."""
+    shortest_probation: Duration = 600
+    """After this long, probation ends early for as many nodes as a retry lacks."""
     relapse_window: Duration = 14 * 86400
     """An exclusion this soon after a release is a relapse."""
     max_relapses: _Count = 2

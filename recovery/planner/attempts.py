@@ -47,6 +47,8 @@ def begin(draft: Draft, job: Job, last: Attempt | None) -> Attempt:
         if trigger is not Trigger.AUTOMATIC and submitted_at > job.submitted_at:
             submitted_at = max(submitted_at, min(draft.now, job.started_at or draft.now))
     chained = last if trigger is not Trigger.FIRST else None
+    is_resubmitted = trigger is Trigger.MANUAL and not (last and last.ordered)
+    avoid = chained.avoid if chained and not is_resubmitted else ()
     return draft.add(
         Attempt(
             chain=chained.chain if chained else new_id(job.ref.name, job.ref, job.run, draft.now),
@@ -58,7 +60,8 @@ def begin(draft: Draft, job: Job, last: Attempt | None) -> Attempt:
             stage_since=draft.now,
             managed=job.managed,
             checkpoint=job.checkpoint or (chained.checkpoint if chained else ""),
-            avoid=chained.avoid if chained and trigger is not Trigger.MANUAL else (),
+            avoid=avoid,
+            steered=bool(avoid),
         )
     )
 
@@ -66,7 +69,7 @@ def begin(draft: Draft, job: Job, last: Attempt | None) -> Attempt:
 def close(draft: Draft, attempt: Attempt, stage: Stage, decision: str, **changes: Any) -> Attempt:
     changes.setdefault("ended_at", attempt.ended_at or draft.now)
     if stage is Stage.RETRIED or attempt.outcome is Outcome.SUCCEEDED:
-        changes["manifest"] = {}
+        changes |= {"manifest": {}, "boot_ids": {}}
     return draft.change(attempt, stage=stage, decision=decision, **changes)
 
 

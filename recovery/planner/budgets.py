@@ -86,7 +86,7 @@ def _refusal(attempt: Attempt, earlier: list[Attempt], streak: list[Attempt], st
         return ""
     # Two failures that nothing explains are not known to be the same.
     comparable = attempt.cause not in (Cause.UNKNOWN, Cause.PREEMPTED)
-    if comparable and streak and streak[-1].rule == attempt.rule:
+    if comparable and streak and streak[-1].rule == attempt.rule and not streak[-1].progressed:
         return "it failed the same way twice without progress"
     return ""
 

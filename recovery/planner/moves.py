@@ -41,6 +41,13 @@ def end_stricken_attempts(draft: Draft) -> None:
             failures.explain(draft, attempt, hung)
         elif fault:
             _leave_at_checkpoint(draft, attempt, job, fault)
+        elif _is_steered_into_a_corner(draft, attempt, job):
+            move(
+                draft,
+                attempt,
+                "it fits only with the nodes that it was steered away from",
+                avoid=(),
+            )
 
 
 def move(draft: Draft, attempt: Attempt, reason: str, **changes: object) -> Attempt:
@@ -80,6 +87,13 @@ def _leave_now(draft: Draft, attempt: Attempt, fault: Fault) -> None:
     diagnosis = Diagnosis(Cause.HARDWARE, Retry.YES, failures.NODE_FAULT, reason)
     attempt = failures.fail(draft, attempt, max(fault.onset, fault.known_at - _EVIDENCE_LAG))
     failures.explain(draft, draft.change(attempt, incident=fault.incident), diagnosis)
+
+
+def _is_steered_into_a_corner(draft: Draft, attempt: Attempt, job: Job) -> bool:
+    has_waited = draft.now - attempt.stage_since > draft.policy.start_deadline
+    if not (attempt.avoid and attempt.started_at is None and has_waited):
+        return False
+    return bool(nodes_lacking(draft, job, attempt.avoid)) and not nodes_lacking(draft, job)
 
 
 def _is_due(draft: Draft, attempt: Attempt, hang: Incident) -> bool:

@@ -29,7 +29,7 @@ def _stop(draft: Draft, attempt: Attempt, job: Job) -> None:
     way = attempt.way
     if job.state is not JobState.HELD:
         # It may have failed, or lost its opt-in, since the way was chosen.
-        way = way_for(job, attempt.avoid) if job.managed else None
+        way = way_for(job, attempt.steered) if job.managed else None
     if way is None or (way is Way.RECREATE and not attempt.manifest):
         obstacle = job.caveat if job.managed else "it has opted out"
         draft.change(attempt, stage=Stage.GAVE_UP, decision=f"it has no safe restart: {obstacle}")

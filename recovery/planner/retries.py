@@ -3,7 +3,7 @@
 from detectors.causes import Cause
 from detectors.findings import Kind
 from recovery.actions import Stop
-from recovery.history import Attempt, Budget, Outcome, Stage
+from recovery.history import ATTEMPTS_BEFORE_PROGRESS, Attempt, Budget, Outcome, Stage
 from recovery.planner import budgets, failures
 from recovery.planner.draft import Draft
 from recovery.planner.room import nodes_lacking
@@ -27,7 +27,7 @@ def decide_retries(draft: Draft) -> None:
         elif job and job.state is JobState.RESTARTING:
             draft.change(attempt, decision="waits for its own restart")
         elif attempt.outcome is Outcome.MOVED:
-            _retry(draft, attempt, job, "moved at its checkpoint", None)
+            _retry(draft, attempt, job, "a move spends no budget", None)
         else:
             _decide(draft, failures.reconsider(draft, attempt), job)
 
@@ -60,9 +60,8 @@ def _decide(draft: Draft, attempt: Attempt, job: Job | None) -> None:
     elif draft.now < (attempt.detected_at or 0) + verdict.backoff:
         _wait(draft, attempt, job, f"backs off for {verdict.backoff:.0f} s ({verdict.why})")
     elif suspect:
-        attempt = draft.change(attempt, avoid=(*attempt.avoid, suspect))
         why = f"{verdict.why}, away from {suspect}, which keeps failing first"
-        _retry(draft, attempt, job, why, verdict.budget)
+        _retry(draft, attempt, job, why, verdict.budget, suspect)
     else:
         _retry(draft, attempt, job, verdict.why, verdict.budget)
 
@@ -81,25 +80,39 @@ def _is_expiring(draft: Draft, job: Job | None) -> bool:
     return draft.now > job.expires_at - _EXPIRY_MARGIN
 
 
-def _retry(draft: Draft, attempt: Attempt, job: Job | None, why: str, spent: Budget | None) -> None:
-    avoid = attempt.avoid
-    if job:
-        # At a cap a faulty node carries no mark, and the job would land on it again.
-        unmarked = [n for n in attempt.nodes if n in draft.faults and n not in draft.excluded]
-        avoid = (*avoid, *(node for node in unmarked if node not in avoid))
-        avoid = avoid if job.steered_way else ()
-    way = way_for(job, avoid) if job else Way.RECREATE
+def _retry(
+    draft: Draft, attempt: Attempt, job: Job | None, why: str, spent: Budget | None, *suspects: str
+) -> None:
+    # At a cap a faulty node carries no mark, and the job would land on it again.
+    unmarked = [
+        node for node in attempt.nodes if node in draft.faults and node not in draft.excluded
+    ]
+    # Progress ends a suspicion, or a long job would in time keep off every node.
+    suspected = () if attempt.progressed else attempt.avoid
+    avoid = tuple(dict.fromkeys([*suspected, *suspects, *unmarked]))
+    if job and not job.steered_way:
+        avoid = ()
+    steered = attempt.steered or bool(avoid)
+    way = way_for(job, steered) if job else Way.RECREATE
     if way is None or (way is Way.RECREATE and not attempt.manifest):
         obstacle = (job and job.caveat) or "there is no copy of it to put back"
         draft.change(attempt, stage=Stage.GAVE_UP, decision=f"it has no safe restart: {obstacle}")
         return
     if job and job.caveat:
         why = f"{why}; {job.caveat}"
-    draft.change(attempt, stage=Stage.STOPPING, decision=why, spent=spent, way=way, avoid=avoid)
+    draft.change(
+        attempt,
+        stage=Stage.STOPPING,
+        decision=why,
+        spent=spent,
+        way=way,
+        avoid=avoid,
+        steered=steered,
+    )
 
 
-def way_for(job: Job, avoid: tuple[str, ...]) -> Way | None:
-    return job.steered_way if avoid else job.way
+def way_for(job: Job, steered: bool) -> Way | None:
+    return (steered and job.steered_way) or job.way
 
 
 def _awaits_telemetry(draft: Draft, attempt: Attempt) -> bool:
@@ -117,5 +130,7 @@ def _keeps_failing_first(draft: Draft, attempt: Attempt, job: Job | None) -> str
         return ""
     if attempt.cause not in _STEERABLE or attempt.rule == failures.NODE_FAULT:
         return ""
-    before = any(one.first_to_fail == node for one in draft.earlier(attempt)[-2:])
+    before = any(
+        one.first_to_fail == node for one in draft.earlier(attempt)[-ATTEMPTS_BEFORE_PROGRESS:]
+    )
     return node if before and not nodes_lacking(draft, job, (*attempt.avoid, node)) else ""

@@ -4,9 +4,11 @@ from collector.clock import say_duration
 from collector.events import Remedy
 from detectors.findings import Scope
 from recovery.actions import RunTask
-from recovery.history import OURSELVES, Exclusion, NodeStage
+from recovery.history import OURSELVES, Exclusion, NodeStage, Stage, Trigger
 from recovery.planner.draft import Draft
 from recovery.planner.hardware import has_new_gpu, is_same_machine
+from recovery.planner.room import nodes_lacking
+from recovery.planner.words import counted
 from recovery.snapshot import Node, Task, TaskState
 
 _STAGE_OF = {Task.REPAIR: NodeStage.REPAIR, Task.CHECK: NodeStage.CHECK}
@@ -34,6 +36,7 @@ def advance_excluded_nodes(draft: Draft) -> None:
             draft.change_exclusion(exclusion, wait[0], waits_for=wait[1], probation_until=None)
         else:
             _serve_probation(draft, exclusion, node)
+    _lend_to_waiting_retries(draft)
 
 
 def _wait_for_its_owner(exclusion: Exclusion) -> Wait | None:
@@ -122,3 +125,29 @@ def _serve_probation(draft: Draft, exclusion: Exclusion, node: Node) -> None:
         draft.change_exclusion(
             exclusion, NodeStage.PROBATION, probation_until=until, waits_for=waits_for
         )
+
+
+def _lend_to_waiting_retries(draft: Draft) -> None:
+    """A relapse costs one more restart; a job that stands still costs all of its GPUs."""
+    if any(one.stage is NodeStage.RELEASING for one in draft.excluded.values()):
+        return
+    served = draft.now - draft.policy.shortest_probation
+    ready = [
+        one
+        for one in draft.excluded.values()
+        if one.stage is NodeStage.PROBATION and one.stage_since <= served
+        if one.node in draft.snapshot.reporting
+    ]
+    ready.sort(key=lambda one: (one.relapses, one.stage_since))
+    for attempt in draft.attempts_at(Stage.LIVE, Stage.WAITING) if ready else ():
+        job = draft.snapshot.jobs.get(attempt.job)
+        if not (job and attempt.trigger is Trigger.AUTOMATIC and attempt.started_at is None):
+            continue
+        fitting = [one for one in ready if one.node in (job.eligible_nodes or (one.node,))]
+        if 0 < (lacking := nodes_lacking(draft, job)) <= len(fitting):
+            reason = f"clean, and released early since {job.ref} lacks {counted(lacking, 'node')}"
+            for one in fitting[:lacking]:
+                draft.change_exclusion(
+                    one, NodeStage.RELEASING, released_by=OURSELVES, waits_for=reason
+                )
+            return

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sqlmodel import Field, Session, col, or_, select, update
+from sqlmodel import Field, Index, Session, col, func, or_, select, update
 
 from recovery.history import (
+    ATTEMPTS_BEFORE_PROGRESS,
     ATTEMPTS_REMEMBERED,
     EXCLUSIONS_REMEMBERED,
     OPEN_STAGES,
@@ -17,13 +18,14 @@ from recovery.history import (
     Order,
     OrderKind,
 )
-from steadyrun.store.records import RecordRow, load, save, save_rows, to_row
+from steadyrun.store.records import RecordRow, load, save, save_rows, table_of, to_row
 
 
 class AttemptRow(RecordRow, table=True):
     __tablename__ = "attempt"
+    __table_args__ = (Index("ix_attempt_chain", "chain", "progressed", "number"),)
 
-    chain: str = Field(index=True)
+    chain: str
     number: int
     job_name: str = Field(index=True)
     trigger: str
@@ -33,6 +35,7 @@ class AttemptRow(RecordRow, table=True):
     cause: str | None
     incident: str = Field(index=True)
     gpus: int
+    progressed: bool
     submitted_at: float
     started_at: float | None
     ended_at: float | None
@@ -86,6 +89,11 @@ def load_history(session: Session, now: float) -> History:
             AttemptRow.stage_since >= now - ATTEMPTS_REMEMBERED,
         )
     )
+    same_chain = table_of(AttemptRow).alias().c
+    last_progress = select(func.coalesce(func.max(same_chain.number), 0)).where(
+        same_chain.chain == AttemptRow.chain, same_chain.progressed
+    )
+    matters = AttemptRow.number >= last_progress.scalar_subquery() - ATTEMPTS_BEFORE_PROGRESS
     released_at = col(ExclusionRow.released_at)
     remembered = or_(released_at.is_(None), released_at >= now - EXCLUSIONS_REMEMBERED)
     # A later order for the same node may have ended its maintenance early.
@@ -95,7 +103,7 @@ def load_history(session: Session, now: float) -> History:
     switches = col(OrderRow.kind).in_([OrderKind.PAUSE, OrderKind.RESUME])
     orders = {*find_orders(session, in_force), *find_orders(session, switches, limit=1)}
     return History(
-        attempts=tuple(find_attempts(session, col(AttemptRow.chain).in_(recent_chains))),
+        attempts=tuple(find_attempts(session, col(AttemptRow.chain).in_(recent_chains), matters)),
         exclusions=tuple(find_exclusions(session, remembered)),
         orders=tuple(sorted(orders, key=lambda order: order.at)),
     )

@@ -229,3 +229,15 @@ def test_it_pages_when_no_spare_is_left(make_world):
     world.fault("n1")
     world.run()
     assert world.notice(Topic.NO_SPARE).page
+
+
+def test_probation_ends_early_for_a_retry_that_lacks_the_node(make_world):
+    world = make_world(nodes=4, probation="1d", shortest_probation="10m")
+    job = world.submit()
+    world.fault("n1")
+    world.run()
+    repair(world, "n1")
+    world.run(540, step=60)
+    assert world.marked() == {"n1"}
+    world.run(180, step=60)
+    assert "n1" in world.nodes_of(job)

@@ -223,3 +223,28 @@ def test_at_the_cap_a_failed_job_still_keeps_off_the_faulty_node(world):
     assert is_retried(world, job, TIMEOUT)
     assert world.marked() == {"n9"}
     assert "n1" not in world.nodes_of(job)
+
+
+def test_a_failure_after_progress_is_not_the_first_of_two_without(world):
+    job = world.submit()
+    world.checkpoint(job)
+    assert [is_retried(world, job, TIMEOUT) for _ in range(3)] == [True, True, False]
+
+
+def test_progress_ends_the_steering(world):
+    job = world.submit()
+    for _ in range(2):
+        is_retried(world, job, TIMEOUT, first="n2")
+    world.checkpoint(job)
+    assert is_retried(world, job, TIMEOUT)
+    assert "n2" in world.nodes_of(job)
+
+
+def test_steering_never_keeps_a_job_from_running(make_world):
+    world = make_world(nodes=5)
+    job = world.submit()
+    for _ in range(2):
+        is_retried(world, job, TIMEOUT, first="n2")
+    world.fault("n0")
+    world.run(700, step=10)
+    assert world.nodes_of(job) == {"n1", "n2", "n3", "n4"}

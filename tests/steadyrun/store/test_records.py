@@ -140,3 +140,9 @@ def test_retention_removes_what_has_ended_and_nothing_that_is_open(store):
         assert history.find_exclusions(session) == [EXCLUSION]
         assert history.find_orders(session) == [pause]
         assert incidents.find_incidents(session) == [INCIDENT]
+
+
+def test_a_long_chain_is_read_only_from_just_before_its_last_progress(store):
+    chain = [replace(ATTEMPT, number=number, progressed=number <= 6) for number in range(1, 9)]
+    saved(store, attempts=tuple(chain))
+    assert [one.number for one in remembered(store).attempts] == [4, 5, 6, 7, 8]
