@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -11,9 +10,10 @@ from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import urllib3
+import yaml
 from kubernetes.client import ApiClient, Configuration
 from kubernetes.config import ConfigException, load_incluster_config
-from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+from kubernetes.config.kube_config import KubeConfigLoader
 from tenacity import retry, retry_if_exception, stop_after_attempt
 
 from collector.errors import InputError, ServiceError
@@ -75,11 +75,13 @@ class Api:
     def text(self, path: str, timeout: float, **query: object) -> str:
         return self._send("GET", path, query, timeout=timeout).data.decode(errors="replace")
 
-    def pages(self, path: str, **query: object) -> Iterator[Json]:
+    def pages(
+        self, path: str, size: int = 0, timeout: float = 4 * TIMEOUT, **query: Any
+    ) -> Iterator[Json]:
         """One consistent list, in pages. Each has `items`, and the list's resource version."""
-        query["limit"] = _PAGE
+        query["limit"] = size or _PAGE
         while True:
-            page = self.get(path, 4 * TIMEOUT, **query)
+            page = self.get(path, timeout, **query)
             if "items" not in page:
                 raise self._stranger()
             yield page | {"items": page["items"] or []}
@@ -87,7 +89,7 @@ class Api:
             if not query["continue"]:
                 return
 
-    def items(self, path: str, **query: object) -> list[Json]:
+    def items(self, path: str, **query: Any) -> list[Json]:
         return [item for page in self.pages(path, **query) for item in page["items"]]
 
     def watch(self, path: str, version: int, lasting: int, **query: object) -> Iterator[Json]:
@@ -139,7 +141,7 @@ class Api:
         with self._reaching():
             response = self._pool.request(
                 method,
-                f"{self._config.host}{path}?{urlencode(query)}".rstrip("?"),
+                f"{self._config.host.rstrip('/')}{path}?{urlencode(query)}".rstrip("?"),
                 body=None if body is None else json.dumps(body),
                 headers=headers,
                 timeout=urllib3.Timeout(connect=min(timeout, 5), read=timeout),
@@ -214,9 +216,9 @@ def connect(kubeconfig: Path | None, may_write: Callable[[], bool] = lambda: Tru
             ) from None
         return Api(config, _OWN_NAMESPACE.read_text().strip(), may_write)
     try:
-        kubeconfig.open().close()
-        merged = KubeConfigMerger(os.fspath(kubeconfig)).config
-        loader = KubeConfigLoader(merged, config_base_path=None)
+        # As bytes, so that the parser works out the encoding.
+        written = yaml.safe_load(kubeconfig.read_bytes())
+        loader = KubeConfigLoader(written, config_base_path=str(kubeconfig.absolute().parent))
         loader.load_and_set(config)
         return Api(
             config, dig(loader.current_context, "context", "namespace") or "default", may_write

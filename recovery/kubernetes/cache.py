@@ -9,7 +9,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
-from tenacity import Retrying, stop_when_event_set, wait_random_exponential
+from tenacity import RetryError, Retrying, stop_when_event_set, wait_random_exponential
 
 from collector.errors import ServiceError
 from recovery.kubernetes.api import TIMEOUT, Api, ApiError, ignoring
@@ -43,7 +43,7 @@ class Cache(Generic[T]):
         self._api = api
         self._paths = [resource.path(namespace) for resource in versions]
         self._name = str(versions[0])
-        self._query = {"labelSelector": selector} if selector else {}
+        self._query: Json = {"labelSelector": selector} if selector else {}
         self._trim, self._changed, self._remember = trim, changed, remember
         self._optional = optional
         self._records: dict[str, T] = {}
@@ -60,22 +60,20 @@ class Cache(Generic[T]):
         self._thread = threading.Thread(target=self._run, name=f"watch {self._name}", daemon=True)
 
     def start(self) -> None:
-        if self._thread.ident is None:
-            self._thread.start()
+        self._thread.start()
 
     def close(self) -> None:
         self._closed.set()
 
     def wait_until_current(self, deadline: float) -> None:
         """Raises rather than let a caller read records that the watch has stopped updating."""
-
-        def current() -> bool:
-            return time.monotonic() - self._heard_at < _WATCH_SECONDS + TIMEOUT
-
         with self._state:
-            self._state.wait_for(lambda: current() or self._error, deadline - time.monotonic())
+            patience = deadline - time.monotonic()
+            self._state.wait_for(lambda: self._is_current() or self._error, patience)
             # The caller has just reached the server, so the next try may well succeed.
-            if not self._state.wait_for(current, min(5, deadline - time.monotonic())):
+            if not self._state.wait_for(
+                self._is_current, min(TIMEOUT, deadline - time.monotonic())
+            ):
                 raise self._error or ServiceError(f"Kubernetes: still listing {self._name}.")
 
     def get(self, uid: str) -> T | None:
@@ -103,9 +101,12 @@ class Cache(Generic[T]):
                 at, record = self._departed[uid]
                 self._departed[uid] = at, amend(record)
 
+    def _is_current(self) -> bool:
+        return time.monotonic() - self._heard_at < _WATCH_SECONDS + TIMEOUT
+
     def _run(self) -> None:
-        while not self._closed.is_set():
-            with suppress(Exception):  # raised only once closed
+        while not self._closed.wait(0.01):
+            with suppress(RetryError):  # raised only once closed
                 Retrying(
                     wait=wait_random_exponential(0.1, max=2),
                     stop=stop_when_event_set(self._closed),
@@ -114,16 +115,16 @@ class Cache(Generic[T]):
 
     def _follow(self) -> None:
         try:
-            # Gone: the server has forgotten our version, or the page that we were on.
-            with ignoring(HTTPStatus.GONE):
-                self._path = self._path or self._list()
-                self._watch(self._path)
-                return
-            self._path = None
-            self._note(current=False)
+            if self._path is None or not self._is_current():
+                self._replay()
+                self._path = self._list()
+            self._watch(self._path)
         except Exception as error:
-            denied = isinstance(error, ApiError) and error.status in (403, 404)
-            self._path = None if denied else self._path
+            status = error.status if isinstance(error, ApiError) else None
+            denied = status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+            # Gone: the server has forgotten our version, or the page that we were on.
+            if denied or status == HTTPStatus.GONE:
+                self._path = None
             if denied and self._optional and self._give_up():
                 self._closed.wait(_LOOK_AGAIN)
                 return
@@ -142,6 +143,14 @@ class Cache(Generic[T]):
             self._records.clear()
             self._note(current=True)
             return True
+
+    def _replay(self) -> None:
+        """After a break only a list is sure to be whole, but it cannot say how a job ended
+        that has been removed meanwhile. The server may still remember."""
+        if self._path:
+            with ignoring(HTTPStatus.GONE):
+                for change in self._api.watch(self._path, self._version, 1, **self._query):
+                    self._take(change["type"], change["object"])
 
     def _list(self) -> str:
         for path in self._paths[:-1]:

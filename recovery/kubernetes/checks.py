@@ -106,5 +106,5 @@ def _daemons(api: Api, nodes: list[str]) -> Check:
         "DaemonSets",
         "warning",
         f"could not return to an excluded node: {', '.join(sorted(shut_out))}",
-        f"Let them tolerate {names.TAINT} (operator: Exists), or set kubernetes.exclude_by: cordon.",
+        f"Let them tolerate {names.TAINT} (any value), or set kubernetes.exclude_by: cordon.",
     )

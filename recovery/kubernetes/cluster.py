@@ -1,15 +1,18 @@
 """Kubernetes, as the planner's Cluster."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import assert_never
 
 from collector.agent.reports import SELECTOR, from_kubernetes
+from collector.errors import ServiceError
 from collector.events import Event, Severity
 from recovery.actions import Action, Exclude, ForceStop, Release, RunTask, Start, Stop, Tell
 from recovery.kubernetes import marks
-from recovery.kubernetes.api import connect
+from recovery.kubernetes.api import TIMEOUT, connect
 from recovery.kubernetes.cache import Cache
 from recovery.kubernetes.logs import read_logs
 from recovery.kubernetes.messages import leave_message
@@ -49,10 +52,10 @@ class KubernetesCluster:
         )
 
     def open(self, wake: Callable[[], None]) -> None:
+        self._reach()
         self._wake = wake
         self._reports.start()
         self._mirror.start()
-        self._reach()
 
     def close(self) -> None:
         self._reports.close()
@@ -60,7 +63,11 @@ class KubernetesCluster:
 
     def snapshot(self) -> Snapshot:
         self._reach()
-        return self._mirror.snapshot()
+        snapshot = self._mirror.snapshot()
+        # So that the first cycle has the agents' reports. Their metrics say the same, later.
+        with suppress(ServiceError):
+            self._reports.wait_until_current(time.monotonic() + 1)
+        return snapshot
 
     def events(self) -> list[Event]:
         return [self._reported.popleft() for _ in range(len(self._reported))]
@@ -94,7 +101,7 @@ class KubernetesCluster:
 
     def _reach(self) -> None:
         """A watch on a server that has frozen looks just like a watch on a quiet cluster."""
-        self._api.get(NODES.path(), limit=1)
+        next(self._api.pages(NODES.path(), size=1, timeout=TIMEOUT))
 
     def _report(self, old: Event | None, new: Event | None) -> None:
         if new:

@@ -32,7 +32,7 @@ def mark(api: Api, action: Exclude, by_cordon: bool) -> Json | None:
 def unmark(api: Api, name: str) -> Json | None:
     path = NODES.path(name=name)
     node = api.find(path)
-    if node is None or not has_traces(node):
+    if node is None or not _has_traces(node):
         return node
     spec: Json = {"taints": _taints_of_others(node)}
     if names.CORDON in annotations(node) and NVSENTINEL_CORDON not in labels(node):
@@ -42,7 +42,7 @@ def unmark(api: Api, name: str) -> Json | None:
     return api.patch(path, node, {"metadata": metadata, "spec": spec})
 
 
-def has_traces(node: Json) -> bool:
+def _has_traces(node: Json) -> bool:
     """Our mark, or what is left of it once a person has removed the taint or the cordon."""
     taints = (taint["key"] for taint in dig(node, "spec", "taints") or ())
     ours = {names.TAINT, names.REMEDY, names.REASON, names.CORDON}

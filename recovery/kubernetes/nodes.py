@@ -88,6 +88,7 @@ def read_node(raw: Json, last: NodeRecord | None, settings: KubernetesSettings) 
         powered_off=any(taint.key == _OUT_OF_SERVICE for taint in taints),
         topology={key: own[key] for key in settings.topology_labels if key in own},
         conditions=_faults(raw),
+        addresses=tuple(one["address"] for one in dig(raw, "status", "addresses") or ()),
     )
     return NodeRecord(
         node=node,

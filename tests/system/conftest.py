@@ -12,6 +12,7 @@ from tests.system.servers.kubelet import Kubelet
 from tests.system.servers.monitoring import Alertmanager, Prometheus, VictoriaMetrics
 from tests.system.servers.postgres import Postgres
 from tests.system.servers.process import Process, wait_until
+from tests.system.servers.proxy import Proxy
 from tests.system.servers.receiver import Receiver
 from tests.system.servers.slurm import slurm, slurm_server  # noqa: F401
 
@@ -127,3 +128,10 @@ def operator(kube, prometheus, receiver, tmp_path):
         process.kill()
         print(f"--- {process.log.name}\n{process.output()}")
     assert not any("Traceback" in process.output() for process in started)
+
+
+@pytest.fixture
+def proxy(kube):
+    server = Proxy(kube).start()
+    yield server
+    server.stop()

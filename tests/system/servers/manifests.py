@@ -28,3 +28,33 @@ def job(name="train", pods=4, managed=True, annotations=None, template=None, **s
         "metadata": metadata(name, managed, annotations),
         "spec": {field: value for field, value in spec.items() if value is not None},
     }
+
+
+def jobset(name="train", pods=2, template=None, **spec):
+    workers = {"name": "node", "template": {"spec": job(pods=pods, template=template)["spec"]}}
+    return {
+        "apiVersion": "jobset.x-k8s.io/v1alpha2",
+        "kind": "JobSet",
+        "metadata": metadata(name),
+        "spec": {"replicatedJobs": [workers]} | spec,
+    }
+
+
+def pytorchjob(name="train", pods=2, template=None):
+    role = {"restartPolicy": "Never", "template": template or pod_template()}
+    roles = {"Master": role | {"replicas": 1}, "Worker": role | {"replicas": pods - 1}}
+    return {
+        "apiVersion": "kubeflow.org/v1",
+        "kind": "PyTorchJob",
+        "metadata": metadata(name),
+        "spec": {"pytorchReplicaSpecs": roles},
+    }
+
+
+def trainjob(name="train", pods=2):
+    return {
+        "apiVersion": "trainer.kubeflow.org/v1alpha1",
+        "kind": "TrainJob",
+        "metadata": metadata(name),
+        "spec": {"runtimeRef": {"name": "torch-distributed"}, "trainer": {"numNodes": pods}},
+    }

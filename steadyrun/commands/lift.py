@@ -1,0 +1,85 @@
+"""`steadyrun lift`: undo what the operator has left in the cluster."""
+
+import time
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Annotated
+
+import typer
+
+from collector.clock import parse_duration
+from collector.errors import InputError, ServiceError, SteadyrunError
+from recovery.history import Attempt, History, Stage
+from steadyrun import lifting, terminal
+from steadyrun.commands import options
+from steadyrun.operator.connections import cluster_for
+from steadyrun.settings import load_settings
+from steadyrun.store.database import Store, StoreKind
+from steadyrun.store.fleet import load_heartbeat
+from steadyrun.store.history import save_history, unfinished_attempts
+
+
+def lift(
+    kubeconfig: options.Kubeconfig = None,
+    scheduler: options.Scheduler = None,
+    database: options.Database = None,
+    wait: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long to wait for ranks to stop.")
+    ] = "3m",
+    keep_marks: Annotated[
+        bool, typer.Option("--keep-marks", help="Only start the jobs. Excluded nodes stay closed.")
+    ] = False,
+    settings_file: options.SettingsFile = None,
+) -> None:
+    """Start every job that the operator has stopped, then take our marks off every node.
+
+    Run it once the operator is stopped or paused, and before its store is removed: only the store
+    has the copy of a job that was deleted to be created again. It is safe to run twice.
+    """
+    settings = load_settings(
+        settings_file, kubeconfig=kubeconfig, scheduler=scheduler, database=database
+    )
+    seconds = options.parsed("--wait", wait, parse_duration)
+    with ExitStack() as stack:
+        cluster = stack.enter_context(closing(cluster_for(settings, lambda: True)))
+        cluster.open(lambda: None)
+        store, left = None, []
+        try:
+            url = settings.database.get_secret_value()
+            store = stack.enter_context(Store.for_writing(url, StoreKind.LIVE, create=False))
+        except SteadyrunError as error:
+            terminal.warn(f"{error} Without it, a job that is half re-created cannot be put back.")
+            left += [] if isinstance(error, InputError) else ["the store could not be read"]
+        attempts = _unfinished(store) if store else []
+        restarts = lifting.finish_restarts(cluster, attempts, seconds, partial(_close, store))
+        outcome = None
+        for outcome in chain(restarts, () if keep_marks else lifting.release_all(cluster)):
+            if outcome.done:
+                terminal.say(outcome.sentence)
+            else:
+                left.append(outcome.sentence.rstrip("."))
+    if left:
+        raise ServiceError(terminal.inert(f"{'. '.join(left)}. Then run `steadyrun lift` again."))
+    if outcome is None:
+        terminal.say("No job is held." if keep_marks else "No job is held, and no node is marked.")
+
+
+def _unfinished(store: Store) -> list[Attempt]:
+    with store.reading() as session:
+        beat = load_heartbeat(session)
+        if beat and beat.enforce and not beat.paused and not beat.is_stale(time.time()):
+            terminal.warn("the operator ran a moment ago. If it still does, it may act again.")
+        return unfinished_attempts(session)
+
+
+def _close(store: Store | None, attempt: Attempt) -> None:
+    """Or a later operator, finding that the job has since been removed, would create it again."""
+    now = time.time()
+    closed = replace(
+        attempt, stage=Stage.RETRIED, stage_since=now, ended_at=attempt.ended_at or now, manifest={}
+    )
+    if store:
+        with store.writing() as session:
+            save_history(session, History(attempts=(closed,)))

@@ -1,0 +1,91 @@
+"""What a Node's labels, taints and conditions mean, and which nodes a pod may use."""
+
+import time
+
+import pytest
+
+from recovery.kubernetes.nodes import read_node
+from recovery.kubernetes.placement import Taint, placement
+from recovery.kubernetes.settings import KubernetesSettings
+
+UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
+
+
+def read(labels=None, spec=None, true=("Ready",), gpus=8, age=86400, system="4C4C-1", last=None):
+    created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - age))
+    room = {} if gpus is None else {"nvidia.com/gpu": str(gpus)}
+    status = {"capacity": room, "allocatable": room, "nodeInfo": {"systemUUID": system}}
+    status["conditions"] = [{"type": name, "status": "True"} for name in true]
+    status["conditions"].append({"type": "ReadonlyFilesystem", "status": "False"})
+    metadata = {"name": "gpu01", "creationTimestamp": created, "labels": labels}
+    return read_node(
+        {"metadata": metadata, "spec": spec, "status": status}, last, KubernetesSettings()
+    )
+
+
+@pytest.mark.parametrize(
+    ("labels", "spec", "closed", "planned"),
+    [
+        ({}, {}, False, False),
+        ({}, {"unschedulable": True}, True, True),
+        ({"k8saas.nvidia.com/cordon-by": "NVSentinel"}, {"unschedulable": True}, True, False),
+        ({UPGRADE: "pod-restart-required"}, {}, True, True),
+        ({UPGRADE: "upgrade-required"}, {}, False, False),
+        ({UPGRADE: "upgrade-done"}, {}, False, False),
+        ({}, {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}, False, False),
+    ],
+)
+def test_planned_work_is_told_from_a_fault(labels, spec, closed, planned):
+    node = read(labels, spec).node
+    assert (bool(node.closed_by_others), node.planned_work) == (closed, planned)
+
+
+def test_a_node_is_joining_only_while_it_is_new_and_has_never_offered_gpus():
+    assert read(age=60, gpus=0).joining
+    assert not read(age=7200, gpus=0).joining
+    assert not read(age=60, gpus=0, true=(), last=read(age=60)).joining
+
+
+def test_a_node_whose_gpus_vanish_is_still_a_gpu_node():
+    assert not read(gpus=None).has_had_gpus
+    assert read(gpus=None, last=read()).has_had_gpus
+
+
+def test_other_agents_faults_are_evidence_and_the_kubelets_conditions_are_not():
+    node = read(true=["Ready", "DiskPressure", "SysLogsGPUFallenOff", "GpuThermalWatch"]).node
+    found = {one.name: one.fatal for one in node.conditions}
+    assert found == {"SysLogsGPUFallenOff": True, "GpuThermalWatch": False}
+
+
+def test_a_placeholder_uuid_identifies_no_hardware():
+    assert read().node.hardware == {"system:4c4c-1"}
+    for placeholder in ("", "00000000-0000", "03000200-0400-0500-0006-000700080009"):
+        assert read(system=placeholder).node.hardware == set()
+
+
+def required(*terms):
+    terms = [
+        {"matchExpressions": [{"key": k, "operator": op, "values": v} for k, op, v in term]}
+        for term in terms
+    ]
+    rule = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return {"affinity": {"nodeAffinity": rule}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "allowed"),
+    [
+        ({}, True),
+        ({"nodeSelector": {"gpu": "a100"}}, False),
+        (required([("gpu", "In", ["a100"])], [("memory", "Gt", ["40"])]), True),
+        (required([("gpu", "In", ["h100"]), ("memory", "Lt", ["40"])]), False),
+        (required([("rack", "NotIn", ["7"]), ("gpu", "Exists", [])]), True),
+        (required([("gpu", "Gt", ["1"])]), False),
+        ({"tolerations": [{"key": "pool", "value": "prod"}]}, False),
+        ({"tolerations": [{"key": "pool", "operator": "Exists", "effect": "NoExecute"}]}, False),
+    ],
+)
+def test_a_node_is_eligible_as_the_scheduler_would_judge_it(spec, allowed):
+    spec = {"tolerations": [{"key": "pool", "value": "research"}]} | spec
+    labels, taints = {"gpu": "h100", "memory": "80"}, [Taint("pool", "research", "NoSchedule")]
+    assert placement(spec, frozenset()).allows("gpu01", labels, taints) is allowed

@@ -1,0 +1,134 @@
+import threading
+import time
+import uuid
+from contextlib import ExitStack, closing, suppress
+
+import pytest
+
+from collector.errors import SteadyrunError
+from collector.events import Remedy
+from recovery.actions import Exclude, Start, Stop
+from recovery.kubernetes.cluster import KubernetesCluster
+from recovery.kubernetes.rights import TO_ENFORCE, TO_LEAD, TO_OBSERVE
+from recovery.kubernetes.settings import KubernetesSettings
+from recovery.planner.progress import LIVE_RANKS
+from recovery.snapshot import JobState, Way
+from steadyrun.store.database import Store
+from steadyrun.store.fleet import load_heartbeat
+from tests.system.servers.process import wait_until
+
+
+class Adapter(KubernetesCluster):
+    """The adapter, with the steps that the planner would take."""
+
+    def job(self, name="train"):
+        return next((job for job in self.snapshot().jobs.values() if job.ref.name == name), None)
+
+    def once(self, state, name="train"):
+        def reached():
+            job = self.job(name)
+            return job if job and job.state is state else None
+
+        return wait_until(reached, f"{name} to be {state}")
+
+    def exclude(self, node, mark="mark-1"):
+        self.apply(Exclude(node, mark, Remedy.REBOOT, "Xid 79"))
+
+    def stop(self, job, way=None):
+        """Returns the Start that is then due."""
+        way = way or job.way
+
+        def stopped():
+            self.apply(Stop(job.ref, job.run, way, "Xid 79"))
+            now = self.job(job.ref.name)
+            if way is Way.RECREATE:
+                return now is None
+            return now.state is JobState.HELD and not live(now)
+
+        wait_until(stopped, "the job to stop")
+        return Start(job.ref, job.run, way, 2, "Xid 79", manifest=job.manifest)
+
+    def restart(self, job):
+        self.apply(self.stop(job))
+        return self.once(JobState.RUNNING, job.ref.name)
+
+
+def live(job):
+    return [rank for rank in job.ranks if rank.state in LIVE_RANKS]
+
+
+def nodes_of(job):
+    return {rank.node for rank in job.ranks}
+
+
+@pytest.fixture
+def open_adapter(kube):
+    with ExitStack() as stack:
+
+        def open_one(kubeconfig=kube.kubeconfig, may_write=lambda: True, **settings):
+            adapter = Adapter(kubeconfig, KubernetesSettings(**settings), may_write)
+            adapter.woken = threading.Event()
+            stack.enter_context(closing(adapter)).open(adapter.woken.set)
+            return adapter
+
+        yield open_one
+
+
+@pytest.fixture
+def adapter(kubelet, open_adapter, account):
+    """It has only the rights that we say we need, so each test also shows that they suffice."""
+    return open_adapter(account())
+
+
+@pytest.fixture
+def account(kube):
+    """Credentials with just the rights that we say we need, less one (verb, resource)."""
+
+    def grant(rights=TO_OBSERVE + TO_ENFORCE + TO_LEAD, without=None):
+        name = f"account-{uuid.uuid4().hex[:8]}"
+        rules = [
+            {"apiGroups": [one.resource.group], "resources": [one.resource.plural], "verbs": [verb]}
+            for one in rights
+            for verb in one.verbs
+            if (verb, one.resource.plural) != without
+        ]
+        named = {"metadata": {"name": name}}
+        kube.create(named | {"kind": "ServiceAccount"})
+        kube.create(named | {"kind": "ClusterRole", "rules": rules})
+        subject = {"kind": "ServiceAccount", "name": name, "namespace": "default"}
+        role = {"kind": "ClusterRole", "name": name}
+        kube.create(named | {"kind": "ClusterRoleBinding", "subjects": [subject], "roleRef": role})
+        may_read = ["auth", "can-i", "list", "nodes", f"--as=system:serviceaccount:default:{name}"]
+        wait_until(lambda: kube.run("kubectl", *may_read).returncode == 0)
+        return kube.kubeconfig_of(name)
+
+    return grant
+
+
+def running(kube, name="train", pods=4, other_than=()):
+    """The node of each pod, once the job runs in full on pods other than these."""
+
+    def all_new():
+        found = kube.running(name)
+        return len(found) == pods and found.keys().isdisjoint(other_than) and found
+
+    return wait_until(all_new, f"{pods} new pods of {name}")
+
+
+def stored(folder, find):
+    """What the operator in this folder has recorded; nothing until it has made its store."""
+    url = f"sqlite:///{folder}/steadyrun.db"
+    with suppress(SteadyrunError), Store.for_reading(url) as store, store.reading() as session:
+        return find(session)
+    return None
+
+
+def sees_now(operator, folder):
+    """Wait until a cycle has planned on samples that are newer than this moment."""
+    now = time.time()
+
+    def caught_up():
+        beat = stored(folder, load_heartbeat)
+        return beat and not beat.problems and (beat.telemetry_at or 0) > now
+
+    operator.wait_until(caught_up, "a cycle on fresh samples")

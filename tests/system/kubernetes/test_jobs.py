@@ -1,0 +1,188 @@
+"""Stopping and starting batch/v1 Jobs, with the real Job controller and garbage collector."""
+
+from dataclasses import replace
+
+import pytest
+
+from collector.errors import ServiceError
+from recovery.actions import ForceStop, Start, Stop, Tell
+from recovery.snapshot import Ending, JobState, RankState, Way
+from tests.system.kubernetes.conftest import live, nodes_of
+from tests.system.servers.manifests import job, pod_template
+from tests.system.servers.process import wait_until
+
+pytestmark = pytest.mark.system
+
+
+def owned_by(owner, name):
+    reference = {"apiVersion": "batch/v1", "kind": "Job", "name": "train"}
+    return {"name": name, "ownerReferences": [reference | {"uid": owner["metadata"]["uid"]}]}
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [{}, {"backoffLimit": None, "completionMode": None}],
+    ids=["indexed with no backoff", "defaults"],
+)
+def test_a_running_job_restarts_in_place_on_other_nodes(kube, kubelet, adapter, spec):
+    uid = kube.create(job(**spec))["metadata"]["uid"]
+    first = adapter.once(JobState.RUNNING)
+    adapter.exclude(first.ranks[0].node)
+
+    start = adapter.stop(first)
+    assert adapter.job().run == first.run
+    adapter.apply(start)
+    assert adapter.job().run != first.run
+    adapter.apply(Stop(first.ref, first.run, Way.IN_PLACE, "late"))
+    second = adapter.once(JobState.RUNNING)
+
+    assert len(second.ranks) == 4
+    assert first.ranks[0].node not in nodes_of(second)
+    assert (len(kubelet.started), kubelet.overlaps) == (8, [])
+    stored = kube.get("jobs", "train")
+    assert (stored["metadata"]["uid"], stored["status"].get("failed")) == (uid, None)
+    assert stored["metadata"]["annotations"]["steadyrun.io/attempt"] == "2"
+    assert "Attempt 2, after: Xid 79" in [event["message"] for event in kube.list("events")]
+
+
+def test_a_failed_job_is_created_again_once_and_keeps_what_it_owns(kube, kubelet, adapter):
+    created = kube.create(job())
+    room = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Ti"}}}
+    kube.create(
+        {"kind": "PersistentVolumeClaim", "metadata": owned_by(created, "ckpt"), "spec": room}
+    )
+    kube.create({"kind": "ConfigMap", "metadata": owned_by(created, "hosts")})
+    culprit = adapter.once(JobState.RUNNING).ranks[2]
+    kubelet.fail(culprit.name, exit_code=93, log="first\nlast\n")
+    failed = adapter.once(JobState.FAILED)
+    wait_until(lambda: len(kube.list("pods")) == 1)
+
+    assert adapter.logs(failed)[culprit.name] == "first\nlast\n"
+    ranks = adapter.job().ranks
+    assert [(r.name, r.exit_code) for r in ranks if r.ending] == [(culprit.name, 93)]
+    assert len(ranks) == 4
+
+    start = adapter.stop(failed)
+    adapter.apply(start)
+    adapter.apply(start)
+    assert not any(rank.ending for rank in adapter.once(JobState.RUNNING).ranks)
+    assert (len(kubelet.started), kubelet.overlaps) == (8, [])
+    uid = kube.get("jobs", "train")["metadata"]["uid"]
+    for kept in (kube.get("persistentvolumeclaims", "ckpt"), kube.get("configmaps", "hosts")):
+        assert "deletionTimestamp" not in kept["metadata"]
+        assert [owner["uid"] for owner in kept["metadata"]["ownerReferences"]] == [uid]
+
+
+def test_a_job_that_its_ttl_removes_at_once_is_still_seen_and_put_back(kube, kubelet, adapter):
+    kube.create(job(pods=2, ttlSecondsAfterFinished=0))
+    kubelet.fail(adapter.once(JobState.RUNNING).ranks[0].name, exit_code=137, reason="OOMKilled")
+    wait_until(lambda: not kube.list("jobs"))
+
+    failed = adapter.once(JobState.FAILED)
+    assert failed.expires_at == failed.ended_at
+    assert [rank.ending for rank in failed.ranks] == [Ending.OUT_OF_MEMORY, None]
+    assert adapter.restart(failed).run != failed.run
+
+
+def test_a_job_whose_copy_would_be_refused_is_not_deleted(kube, kubelet, open_adapter, account):
+    adapter = open_adapter(account(without=("create", "jobs")))
+    kube.create(job(pods=1))
+    running = adapter.once(JobState.RUNNING)
+    with pytest.raises(ServiceError, match="was not deleted, since its copy would be refused"):
+        adapter.apply(Stop(running.ref, running.run, Way.RECREATE, "hung"))
+    assert "deletionTimestamp" not in kube.get("jobs", "train")["metadata"]
+
+
+def test_pods_that_tolerate_every_taint_are_steered_off_marked_and_avoided_nodes(kube, adapter):
+    kube.create(job(pods=6, template=pod_template(tolerations=[{"operator": "Exists"}])))
+    first = adapter.once(JobState.RUNNING)
+    marked, avoided, *_ = nodes_of(first)
+    adapter.exclude(marked)
+
+    assert first.way is Way.RECREATE
+    adapter.apply(replace(adapter.stop(first), avoid=(avoided,)))
+    second = adapter.once(JobState.RUNNING)
+    assert not {marked, avoided} & nodes_of(second)
+    assert avoided in second.eligible_nodes
+
+    adapter.exclude(second.ranks[0].node)
+    assert avoided in nodes_of(adapter.restart(second))
+
+
+def test_a_job_that_a_person_suspends_or_deletes_stays_that_way(kube, adapter):
+    kube.create(job(pods=1))
+    running = adapter.once(JobState.RUNNING)
+    kube.patch("jobs", "train", {"spec": {"suspend": True}})
+    for way in Way:
+        adapter.apply(Stop(running.ref, running.run, way, "planned a moment too early"))
+    adapter.apply(Start(running.ref, running.run, Way.IN_PLACE, 2, "likewise"))
+    assert adapter.job().state is JobState.SUSPENDED
+    assert kube.get("jobs", "train")["metadata"]["generation"] == 2
+
+    kube.delete("jobs", "train")
+    adapter.once(JobState.CANCELLED)
+
+
+def test_a_person_who_resumes_a_held_job_takes_it_over(kube, adapter):
+    kube.create(job(pods=1))
+    start = adapter.stop(adapter.once(JobState.RUNNING))
+    kube.patch("jobs", "train", {"spec": {"suspend": False}})
+    assert adapter.once(JobState.RUNNING).run != start.run
+    kube.patch("jobs", "train", {"spec": {"suspend": True}})
+    adapter.apply(start)
+    assert adapter.job().state is JobState.SUSPENDED
+
+
+def test_nothing_starts_beside_a_rank_on_a_dead_node_until_it_is_forced(kube, kubelet, adapter):
+    kube.create(job(pods=2, podReplacementPolicy="Failed"))
+    running = adapter.once(JobState.RUNNING)
+    lost = running.ranks[0]
+    kubelet.lose(lost.node)
+    adapter.exclude(lost.node)
+    adapter.apply(Stop(running.ref, running.run, Way.IN_PLACE, "silent"))
+    wait_until(lambda: len(live(adapter.job())) == 1)
+
+    held = adapter.once(JobState.HELD)
+    assert [(rank.name, rank.state) for rank in live(held)] == [(lost.name, RankState.STOPPING)]
+    assert held.force_command == f"kubectl delete pod -n default --force {lost.name}"
+    assert adapter.logs(held) == {}
+    with pytest.raises(ServiceError, match="has not ended"):
+        adapter.apply(Start(held.ref, held.run, Way.IN_PLACE, 2, "too soon"))
+
+    adapter.apply(ForceStop(held.ref, held.run, (lost.name,), "it is out of service"))
+    assert lost.node not in nodes_of(adapter.restart(held))
+
+
+def test_a_preempted_pod_explains_the_failure_after_it_is_gone(kube, adapter):
+    kube.create(job(pods=2))
+    victim = adapter.once(JobState.RUNNING).ranks[1].name
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": victim}}
+    kube.request("POST", f"api/v1/namespaces/default/pods/{victim}/eviction", json=eviction)
+    wait_until(lambda: not kube.list("pods"))
+    ranks = adapter.once(JobState.FAILED).ranks
+    assert [rank.ending for rank in ranks] == [None, Ending.PREEMPTED]
+
+
+def test_a_queued_job_restarts_without_giving_up_its_admission(kube, kubelet, adapter):
+    queued = job()
+    queued["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = "research"
+    kube.create(queued)
+    first = adapter.once(JobState.RUNNING)
+    adapter.exclude(first.ranks[0].node)
+
+    second = adapter.restart(first)
+    assert (first.way, first.caveat) == (Way.IN_PLACE, "")
+    assert not {rank.name for rank in first.ranks} & {rank.name for rank in second.ranks}
+    assert first.ranks[0].node not in nodes_of(second)
+    assert (len(kubelet.started), kubelet.overlaps) == (8, [])
+    assert "Suspended" not in [event["reason"] for event in kube.list("events")]
+    assert "failed" not in kube.get("jobs", "train")["status"]
+
+
+def test_a_message_is_left_once_and_cannot_steer_a_terminal(kube, adapter):
+    kube.create(job(pods=1, suspend=True))
+    ref = adapter.once(JobState.SUSPENDED).ref
+    for _ in range(2):
+        adapter.apply(Tell(ref, "attempt-1", "GaveUp", "no module\x1b[2J named apex"))
+    [event] = kube.list("events", fieldSelector="reason=GaveUp")
+    assert event["message"] == "no module [2J named apex"

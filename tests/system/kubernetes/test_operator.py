@@ -1,0 +1,187 @@
+"""`steadyrun run` from fault to restart, on a real control plane and a real Prometheus."""
+
+import json
+import sys
+import time
+
+import numpy as np
+import pytest
+import yaml
+
+from detectors.causes import Cause
+from recovery.history import Outcome, Stage
+from steadyrun.store.history import find_attempts, load_rank_logs
+from tests.conftest import ROOT
+from tests.system.kubernetes.conftest import running, sees_now, stored
+from tests.system.servers.exporter import NODES
+from tests.system.servers.manifests import job, pod_template
+from tests.system.servers.process import Process, wait_until
+
+pytestmark = pytest.mark.system
+
+TIMEOUT = (
+    "[rank1]:[E ProcessGroupNCCL.cpp:616] [Rank 1] Watchdog caught collective operation timeout: "
+    "WorkNCCL(SeqNum=81, OpType=ALLREDUCE) ran for 600004 milliseconds before timing out.\n"
+)
+BUG = "Traceback (most recent call last):\nModuleNotFoundError: No module named 'apex'\n"
+THEIRS = {"key": "example.org/audit", "effect": "PreferNoSchedule"}
+
+
+def test_xid_79_moves_the_job_and_alerts_and_xid_43_does_nothing(
+    kube, kubelet, exporter, receiver, operator, steadyrun, tmp_path
+):
+    kube.create(job())
+    before = running(kube)
+    broken, innocent, *_ = before.values()
+    kube.patch("nodes", broken, {"spec": {"taints": [THEIRS]}})
+    kubelet.logs = dict.fromkeys(before, "step 1200\n")
+    process = operator("--enforce")
+    sees_now(process, tmp_path)
+
+    exporter.xid(innocent, 43)
+    exporter.xid(broken, 79)
+    process.wait_until(kube.taints, "the taint")
+    after = running(kube, other_than=before)
+    sees_now(process, tmp_path)
+
+    assert broken not in after.values()
+    assert (kube.taints(), kube.taints(THEIRS["key"])) == ({broken}, {broken})
+    assert (len(kubelet.started), kubelet.overlaps) == (8, [])
+    [alert] = wait_until(lambda: receiver.received)
+    assert alert["nodes"] == [broken]
+    assert "Xid 79" in alert["summary"]
+    status = json.loads(steadyrun("status", "--json").stdout)
+    assert [one["node"] for one in status["excluded_nodes"]] == [broken]
+    first, _ = stored(tmp_path, find_attempts)
+    assert first.cause is Cause.HARDWARE
+    assert stored(tmp_path, lambda session: load_rank_logs(session, first.id)) == kubelet.logs
+
+
+def test_a_dry_run_changes_nothing_and_enforcing_later_acts_on_what_it_found(
+    kube, kubelet, exporter, receiver, operator, proxy, tmp_path
+):
+    kube.create(job())
+    before = running(kube)
+    broken = min(before.values())
+    dry = operator(kubeconfig=proxy.kubeconfig)
+    sees_now(dry, tmp_path)
+    exporter.xid(broken, 79)
+    [alert] = dry.wait_until(lambda: receiver.mentioning(broken, "Xid 79"), "the alert")
+    sees_now(dry, tmp_path)
+    assert (dry.stop(), alert["dry_run"], proxy.writes) == (0, True, [])
+
+    operator("--enforce").wait_until(kube.taints, "the taint")
+    assert broken not in running(kube, other_than=before).values()
+
+
+def test_only_a_managed_job_is_retried_and_only_when_a_retry_can_help(
+    kube, kubelet, receiver, operator, tmp_path
+):
+    logs = {"timed-out": TIMEOUT, "buggy": BUG, "unmanaged": TIMEOUT}
+    made = {name: kube.create(job(name, pods=2, managed=name != "unmanaged")) for name in logs}
+    pods = {name: running(kube, name, pods=2) for name in logs}
+    process = operator("--enforce")
+    sees_now(process, tmp_path)
+
+    for name, log in logs.items():
+        kubelet.fail(max(pods[name]), log=log)
+    process.wait_until(lambda: receiver.mentioning("default/buggy", "apex"), "word to the owner")
+    running(kube, "timed-out", pods=2, other_than=pods["timed-out"])
+    sees_now(process, tmp_path)
+
+    assert kube.taints() == set()
+    assert len(kubelet.started) == 8
+    for name in ("buggy", "unmanaged"):
+        assert kube.get("jobs", name)["metadata"]["uid"] == made[name]["metadata"]["uid"]
+    assert "annotations" not in kube.get("jobs", "unmanaged")["metadata"]
+    [told] = kube.list("events", fieldSelector="reason=GaveUp")
+    assert (told["involvedObject"]["name"], "apex" in told["message"]) == ("buggy", True)
+
+
+def test_ranks_that_restart_in_place_without_progress_are_restarted_together(
+    kube, kubelet, operator, tmp_path
+):
+    kube.create(job(pods=2, backoffLimit=100, template=pod_template(restart_policy="OnFailure")))
+    before = running(kube, pods=2)
+    sees_now(operator("--enforce"), tmp_path)
+    for _ in range(2):
+        kubelet.fail(min(before), log=TIMEOUT)
+    running(kube, pods=2, other_than=before)
+    assert (kube.taints(), kubelet.overlaps) == (set(), [])
+
+
+def test_a_prometheus_outage_of_45_seconds_taints_nothing(
+    kube, kubelet, prometheus, exporter, operator, tmp_path
+):
+    kube.create(job())
+    before = running(kube)
+    process = operator("--enforce")
+    sees_now(process, tmp_path)
+
+    prometheus.kill()
+    time.sleep(45)
+    prometheus.start()
+    sees_now(process, tmp_path)
+    assert (kube.taints(), kube.running("train")) == (set(), before)
+
+    idle = min(set(NODES) - set(before.values()))
+    exporter.xid(idle, 79)
+    assert process.wait_until(kube.taints, "a taint, now that it sees again") == {idle}
+
+
+def test_an_xid_on_every_node_takes_out_no_more_than_the_cap_and_pages_once(
+    kube, kubelet, exporter, receiver, operator, tmp_path
+):
+    process = operator("--enforce")
+    sees_now(process, tmp_path)
+    for node in NODES:
+        exporter.xid(node, 79)
+    process.wait_until(lambda: receiver.mentioning("exclusion-cap"), "the page")
+    sees_now(process, tmp_path)
+    # A tenth of eight nodes is less than one, and one may always go.
+    assert len(kube.taints()) == 1
+    assert len(receiver.mentioning("exclusion-cap")) == 1
+
+
+def test_a_trainer_that_loses_a_node_ends_with_the_weights_of_an_undisturbed_run(
+    kube, kubelet, exporter, operator, tmp_path
+):
+    def trainer(folder, step_seconds):
+        flags = ["--ranks=4", "--steps=60", "--save-every=7", f"--step-seconds={step_seconds}"]
+        return [sys.executable, str(ROOT / "examples/train.py"), str(tmp_path / folder), *flags]
+
+    _, manifest = yaml.safe_load_all((ROOT / "examples/job.yaml").read_text())
+    template = manifest["spec"]["template"]
+    template["metadata"] = {"annotations": {"test/run": "true"}}
+    # Without a container runtime there is neither an image nor a volume.
+    del template["spec"]["volumes"]
+    local = {"command": trainer("disturbed", 0.1), "args": [], "volumeMounts": []}
+    template["spec"]["containers"][0] |= local
+    process = operator("--enforce")
+    sees_now(process, tmp_path)
+    kube.create(manifest)
+    lost = max(running(kube, "trainer").items())[1]
+    wait_until((tmp_path / "disturbed/checkpoint.npz").exists, "the first checkpoint")
+
+    exporter.xid(lost, 79)
+    kubelet.lose(lost)
+    process.wait_until(lambda: len(kube.list("pods")) == 1, "all but the lost rank to stop")
+    assert len(kubelet.started) == 4
+    kube.delete("nodes", lost)
+    process.wait_until(lambda: stored(tmp_path, find_attempts)[-1].outcome is Outcome.SUCCEEDED)
+
+    ranks = [
+        Process(trainer("undisturbed", 0), tmp_path / "log", env={"JOB_COMPLETION_INDEX": str(n)})
+        for n in range(4)
+    ]
+    for rank in ranks:
+        rank.start()
+    wait_until(lambda: not any(rank.running for rank in ranks))
+    ours, theirs = (
+        np.load(tmp_path / run / "checkpoint.npz") for run in ("disturbed", "undisturbed")
+    )
+    assert (ours["step"], theirs["step"]) == (60, 60)
+    assert ours["weights"].tobytes() == theirs["weights"].tobytes()
+    assert [one.stage for one in stored(tmp_path, find_attempts)] == [Stage.RETRIED, Stage.CLOSED]
+    resumed = kubelet.started[-1]["metadata"]["name"]
+    assert "resumes from step" in kube.run("kubectl", "logs", resumed).stdout
