@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from statistics import median
 
 from collector.catalog import signals
-from collector.clock import say_duration
 from detectors.checkpoints.checkpoint import Bottleneck, Checkpoint, CheckpointKind, Profile
-from detectors.checkpoints.units import say_rate
+from detectors.checkpoints.units import say_rate, say_seconds
 from detectors.checkpoints.verdict import FINER_SAMPLES, USUAL_ROUND_TRIP
 
 _LARGEST_REQUEST = 1 << 20
@@ -32,7 +31,7 @@ class Advice:
     def text(self) -> str:
         gains = [
             f"reach {say_rate(self.ceiling)}" if self.ceiling else "",
-            f"save {say_duration(self.seconds_saved)} each time" if self.seconds_saved else "",
+            f"save {say_seconds(self.seconds_saved)} each time" if self.seconds_saved else "",
         ]
         gain = " and ".join(filter(None, gains))
         return f"{self.how} At best it would {gain}." if gain else self.how
@@ -101,14 +100,14 @@ def _server(checkpoint: Checkpoint, seen: Profile) -> Iterator[_Idea]:
         alone = _within_link(1 + seen.shared_bytes / checkpoint.bytes, seen)
         yield "stagger", how, min(alone, faster or alone)
     how = (
-        f"Take these round trips to whoever runs {checkpoint.export}, or spread the shards over "
-        "more servers. More slots or connections would only lengthen the server's queue."
+        "More slots or connections would only lengthen the server's queue. Have whoever runs "
+        f"{checkpoint.export} bring its round trips down, or spread the shards over more servers."
     )
     yield "server", how, faster
 
 
 def _network(checkpoint: Checkpoint, seen: Profile) -> Iterator[_Idea]:
-    how = "The link is the limit, and no mount option helps. Move less data, or add a second link."
+    how = "The link is the limit, and no mount option helps. Move less data, or double the link."
     yield "link", how, 2
 
 
@@ -142,8 +141,8 @@ def _rpc_slots(checkpoint: Checkpoint, seen: Profile) -> Iterator[_Idea]:
 
 def _client(checkpoint: Checkpoint, seen: Profile) -> Iterator[_Idea]:
     how = (
-        "Keep more I/O in flight from the trainer: several files or threads for each rank, and "
-        "serialising that overlaps with I/O. More slots would stay empty."
+        "More slots would stay empty. Keep more I/O in flight from the trainer: several files or "
+        "threads for each rank, and serialising that overlaps with I/O."
     )
     yield "parallel-io", how, _within_link(float("inf"), seen)
     yield from _request_size(checkpoint, seen)

@@ -122,15 +122,15 @@ def _busy(
     # The steady traffic stops with the GPUs, so less of a margin will do while they stand still.
     margin = np.where(working == 0, ABOVE_STEADY / 2, ABOVE_STEADY)
     limit = np.fmax(limits.least_rate, margin * steady[:, None])
-    busy = rate > limit
+    busy: Mask = rate > limit
     begins = busy & ~np.isnan(traffic.rate)
     if stream.kind is CheckpointKind.LOAD:
-        # Reading while the GPUs compute is data loading. A load's last interval ends with them busy.
+        # Reading while the GPUs compute is data loading, but for a load's last sample.
         begins &= (working != 1) & (traffic.working != 1)
         busy &= (working != 1) | (np.vstack([working[:1], working[:-1]]) != 1)
     return (
-        busy.any(axis=1),
-        begins.any(axis=1),
+        np.any(busy, axis=1),
+        np.any(begins, axis=1),
         np.where(begins, limit, np.inf).min(1, initial=np.inf),
     )
 

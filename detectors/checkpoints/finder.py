@@ -122,7 +122,7 @@ class CheckpointFinder:
 
     def _judged(self, transfer: Transfer, now: float) -> Checkpoint:
         job, export, kind = transfer.stream
-        counters = self._window.counters(transfer.times[0], transfer.end, transfer.movers)
+        counters = self._window.counters(transfer.times[0], transfer.times[-1], transfer.movers)
         seen = profile(transfer, counters, self._usual.at(now, export, kind))
         busy = transfer.covers > 0
         surely_busy = np.where(busy, transfer.times[:, None] - transfer.covers, 0).max(axis=0)

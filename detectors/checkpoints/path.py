@@ -1,10 +1,9 @@
-"""A checkpoint's way from GPU memory to the server, stage by stage, and what samples cannot show."""
+"""A checkpoint's way from GPU memory to the server, stage by stage, and what stays unseen."""
 
 from dataclasses import dataclass
 
-from collector.clock import say_duration
 from detectors.checkpoints.checkpoint import Bottleneck, Checkpoint, CheckpointKind, Profile
-from detectors.checkpoints.units import say_bytes, say_latency, say_rate, say_share
+from detectors.checkpoints.units import say_bytes, say_latency, say_rate, say_seconds, say_share
 
 _NOT_SEEN = "no signal"
 
@@ -33,7 +32,7 @@ def stages(checkpoint: Checkpoint) -> list[PathStage]:
 def caveats(checkpoint: Checkpoint) -> list[str]:
     if not (seen := checkpoint.profile):
         return []
-    step = say_duration(seen.step)
+    step = say_seconds(seen.step)
     said = [
         f"Samples are {step} apart: start, end and pause are each uncertain by that much, and "
         "shorter stalls and peaks are averaged away."
@@ -47,7 +46,7 @@ def caveats(checkpoint: Checkpoint) -> list[str]:
         said.append(f"No sample caught the GPUs still; a pause under {step} can fall between two.")
     if seen.unseen >= seen.step:
         said.append(
-            f"{say_duration(seen.unseen)} of it fell into a gap in the samples. Its bytes are "
+            f"{say_seconds(seen.unseen)} of it fell into a gap in the samples. Its bytes are "
             "counted, but it may have been shorter and faster."
         )
     if seen.partial:
@@ -61,8 +60,8 @@ def _pause(checkpoint: Checkpoint, seen: Profile) -> str:
     if checkpoint.paused is None:
         return _NOT_SEEN
     if not checkpoint.paused:
-        return f"under {say_duration(seen.step)}"
-    figure = f"{checkpoint.gpus} GPUs stood still for {say_duration(checkpoint.paused)}"
+        return f"under {say_seconds(seen.step)}"
+    figure = f"{checkpoint.gpus} GPUs stood still for {say_seconds(checkpoint.paused)}"
     if checkpoint.bottleneck is Bottleneck.STRAGGLER:
         return f"{figure}, waiting for {max(seen.per_node, key=lambda one: one.seconds).node}"
     return figure
@@ -78,7 +77,7 @@ def _cache(checkpoint: Checkpoint, seen: Profile) -> str:
         facts.append(f"up to {say_bytes(seen.dirty_peak)} waited for writeback")
     if checkpoint.asynchronous:
         behind = checkpoint.duration - (checkpoint.paused or 0)
-        facts.append(f"written for {say_duration(behind)} while training went on")
+        facts.append(f"written for {say_seconds(behind)} while training went on")
     return "; ".join(facts)
 
 

@@ -16,9 +16,7 @@ def profile(transfer: Transfer, counters: Telemetry, usual_round_trip: float | N
     """`counters` has the transfer's rows and nodes."""
     names = SIGNALS[transfer.stream.kind]
     busy = transfer.covers > 0
-    full = _at_full_speed(transfer)
-    seconds = np.where(full, transfer.covers, 0).sum(axis=0)
-    throughput = np.where(full, transfer.moved, 0).sum(axis=0) / seconds
+    full, throughput = transfer.at_full_speed, transfer.throughput
 
     def rise(name: str) -> np.ndarray:
         if transfer.stream.export not in (exports := counters.devices(name)):
@@ -29,7 +27,7 @@ def profile(transfer: Transfer, counters: Telemetry, usual_round_trip: float | N
     queue_time = _ratio(rise(names.queue_time), requests, busy)
     round_trip = _ratio(rise(names.round_trip_time), requests, busy)
     speed, share = _link(transfer, counters, full, throughput)
-    done = np.where(busy, transfer.times[:, None], 0).max(axis=0) - transfer.start
+    done = transfer.done - transfer.start
     columns = (transfer.moved.sum(axis=0), done, throughput, queue_time, round_trip, share)
     cached = counters["dirty_memory"] + np.nan_to_num(counters["writeback_memory"])
     return Profile(
@@ -53,15 +51,6 @@ def profile(transfer: Transfer, counters: Telemetry, usual_round_trip: float | N
     )
 
 
-def _at_full_speed(transfer: Transfer) -> Mask:
-    """A node's first and last samples are part idle. With no others, the fuller one has to do."""
-    busy = transfer.covers > 0
-    number = busy.cumsum(axis=0)
-    inner = busy & (number > 1) & (number < number[-1])
-    rate = np.divide(transfer.moved, transfer.covers, np.zeros(busy.shape), where=busy)
-    return np.where(inner.any(axis=0), inner, busy & (rate == rate.max(axis=0)))
-
-
 def _link(transfer: Transfer, counters: Telemetry, full: Mask, nfs: Times) -> tuple[Times, Times]:
     """Each node's storage link, known by the traffic on it: its speed and the share in use."""
     names = SIGNALS[transfer.stream.kind]
@@ -83,12 +72,13 @@ def _link(transfer: Transfer, counters: Telemetry, full: Mask, nfs: Times) -> tu
 
 
 def _carriers(rates: Times, nfs: Times) -> Mask:
-    """[node, device]: the quietest device that carried it all (a bond), else those that shared it."""
+    """[node, device]: the quietest that carried it all (a bond), else those that shared it."""
     enough = np.where(rates >= _CARRIES_ALL * nfs, rates, np.inf)
     quietest = np.arange(rates.shape[1]) == enough.argmin(axis=1, keepdims=True)
     some = rates >= _CARRIES_SOME * nfs
     shared = some & (np.where(some, rates, 0).sum(axis=1, keepdims=True) >= _CARRIES_ALL * nfs)
-    return np.where(np.isfinite(enough).any(axis=1, keepdims=True), quietest, shared)
+    carriers: Mask = np.where(np.isfinite(enough).any(axis=1, keepdims=True), quietest, shared)
+    return carriers
 
 
 def _ratio(above: np.ndarray, below: np.ndarray, rows: Mask) -> Times:

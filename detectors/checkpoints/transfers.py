@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -28,7 +29,6 @@ class Transfer:
     """The bytes in each sample above the steady traffic; 0 where the node was not busy."""
     covers: Times
     """The seconds since the node's previous sample; 0 where it was not busy."""
-    start: float
     step: float
     nodes: int
     gpus: int
@@ -39,9 +39,44 @@ class Transfer:
     shared_with: tuple[str, ...]
     shared_bytes: float
 
+    @cached_property
+    def at_full_speed(self) -> Mask:
+        """A node's first and last samples are part idle. With no others, the fuller must do."""
+        busy = self.covers > 0
+        number = busy.cumsum(axis=0)
+        inner = busy & (number > 1) & (number < number[-1])
+        rate = np.divide(self.moved, self.covers, np.zeros(busy.shape), where=busy)
+        full: Mask = np.where(inner.any(axis=0), inner, busy & (rate == rate.max(axis=0)))
+        return full
+
+    @cached_property
+    def throughput(self) -> Times:
+        """Of each node, at full speed."""
+        moved, seconds = (each * self.at_full_speed for each in (self.moved, self.covers))
+        throughput: Times = moved.sum(axis=0) / seconds.sum(axis=0)
+        return throughput
+
+    @cached_property
+    def start(self) -> float:
+        return float(np.where(self.covers > 0, self.times[:, None] - self._needed, np.inf).min())
+
+    @cached_property
+    def done(self) -> Times:
+        """When each node was done."""
+        ends = self.times[:, None] - self.covers + self._needed
+        done: Times = np.where(self.covers > 0, ends, 0).max(axis=0)
+        return done
+
     @property
     def end(self) -> float:
-        return float(self.times[-1])
+        return float(self.done.max())
+
+    @cached_property
+    def _needed(self) -> Times:
+        """After missed scrapes a sample covers several steps: how many its bytes took."""
+        steps = np.ceil(self.moved / self.throughput / self.step - 1e-3)
+        needed: Times = np.minimum(np.maximum(steps, 1) * self.step, self.covers)
+        return needed
 
 
 def transfers(burst: Burst, recent: Telemetry, limits: CheckpointSettings) -> Iterator[Transfer]:
@@ -49,7 +84,7 @@ def transfers(burst: Burst, recent: Telemetry, limits: CheckpointSettings) -> It
     recent = recent.between(burst.first - LOOKBACK, burst.closed_at or np.inf)
     traffic = traffic_of(burst.stream, recent)
     within = (traffic.times >= burst.first) & (traffic.times <= burst.last)
-    ours = traffic.member[within].any(axis=0)
+    ours = np.any(traffic.member[within], axis=0)
     if not burst.stream.job:
         ours &= _nameless(burst, recent, traffic)
     threshold = max(burst.threshold, ABOVE_STEADY * _rate_afterwards(burst, traffic, ours))
@@ -68,7 +103,7 @@ def transfers(burst: Burst, recent: Telemetry, limits: CheckpointSettings) -> It
 
 def _nameless(burst: Burst, recent: Telemetry, traffic: Traffic) -> Mask:
     """Where other nodes name their jobs, one that names none counts only if it has trained."""
-    nameless: Mask = traffic.member[recent.times >= burst.first - _LONGEST_PREPARATION].all(axis=0)
+    nameless: Mask = np.all(traffic.member[recent.times >= burst.first - _LONGEST_PREPARATION], 0)
     if (recent.jobs[recent.times >= burst.first] != NO_JOB).any():
         trained = (traffic.member & (traffic.working == 1)).any(axis=0)
         nameless &= trained & (burst.stream.kind is CheckpointKind.SAVE)
@@ -126,8 +161,6 @@ def _transfer(
     first, last = np.flatnonzero(busy.any(axis=1))[[0, -1]]
     rows = slice(first, last + 1)
     covers = covers[rows, movers]
-    # After a missed scrape a node's sample reaches further back than the checkpoint does.
-    start = float(traffic.times[first] - covers[0][covers[0] > 0].min())
     step = min(float(covers[covers > 0].min()), recent.step)
     rate = traffic.rate[:, movers]
     last_seen = len(rate) - 1 - (~np.isnan(rate))[::-1].argmax(axis=0)
@@ -140,7 +173,6 @@ def _transfer(
         movers=tuple(recent.nodes[column] for column in traffic.columns[movers]),
         moved=moved[rows, movers],
         covers=covers,
-        start=round(start, 2),
         step=step,
         nodes=int(nodes.sum()),
         gpus=int(np.nansum(gpus)),

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from statistics import median, median_low
 
-from collector.clock import say_duration
 from detectors.checkpoints.checkpoint import Bottleneck, CheckpointKind, NodeFigures, Profile
-from detectors.checkpoints.units import say_bytes, say_latency, say_rate, say_share
+from detectors.checkpoints.units import say_bytes, say_latency, say_rate, say_seconds, say_share
 from detectors.checkpoints.window import SIGNALS
 
 # Headers and congestion control take the rest.
@@ -42,7 +41,8 @@ def verdict(kind: CheckpointKind, seen: Profile, late: set[str], resolved: bool)
     if slow:
         return Verdict(Bottleneck.SERVER, evidence)
     if slow is False and queues:
-        return Verdict(Bottleneck.RPC_SLOTS, evidence + _which_slots(seen))
+        doubt = "" if resolved else " A link that was full for part of a sample would look alike."
+        return Verdict(Bottleneck.RPC_SLOTS, evidence + _which_slots(seen) + doubt)
     if missing := _missing(kind, seen, slow, queues, resolved):
         return Verdict(Bottleneck.UNKNOWN, f"{evidence} {_wanted(missing, seen)}", missing)
     return Verdict(Bottleneck.CLIENT, f"{evidence} Nothing is full: the trainer issues too little.")
@@ -94,7 +94,7 @@ def _missing(
 def _wanted(missing: tuple[str, ...], seen: Profile) -> str:
     words = {
         USUAL_ROUND_TRIP: "the mount's usual round trip",
-        FINER_SAMPLES: f"samples closer than {say_duration(seen.step + seen.unseen)}, "
+        FINER_SAMPLES: f"samples closer than {say_seconds(seen.step + seen.unseen)}, "
         "since the link may have been full for a part of one",
     }
     return f"A verdict needs {', '.join(words.get(name, name) for name in missing)}."
@@ -105,9 +105,9 @@ def _lateness(seen: Profile, late: set[str]) -> str:
     rest = [one for one in seen.per_node if one.node not in late]
     others = f" Also late: {', '.join(sorted(late - {worst.node})[:5])}." if len(late) > 1 else ""
     return (
-        f"{worst.node} took {say_duration(worst.seconds)} for {say_bytes(worst.bytes)} at "
+        f"{worst.node} took {say_seconds(worst.seconds)} for {say_bytes(worst.bytes)} at "
         f"{say_rate(worst.throughput)}; the other nodes took "
-        f"{say_duration(median(one.seconds for one in rest))} for "
+        f"{say_seconds(median(one.seconds for one in rest))} for "
         f"{say_bytes(median(one.bytes for one in rest))} at "
         f"{say_rate(median(one.throughput for one in rest))}.{others}"
     )

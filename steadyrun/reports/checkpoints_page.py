@@ -9,9 +9,9 @@ from detectors.checkpoints.advice import advise
 from detectors.checkpoints.checkpoint import Checkpoint, Profile
 from detectors.checkpoints.path import caveats, stages
 from detectors.checkpoints.planning import intervals, scaling
-from detectors.checkpoints.units import say_bytes, say_rate, say_share
+from detectors.checkpoints.units import say_bytes, say_rate, say_seconds, say_share
 from steadyrun.reports.goodput_page import intervals_table
-from steadyrun.reports.page import COUNT, DURATION, TIME, Column, Table, Unit
+from steadyrun.reports.page import COUNT, TIME, Column, Table, Unit
 from steadyrun.reports.render import print_rows, print_wrapped
 from steadyrun.terminal import say
 
@@ -114,8 +114,8 @@ def _list(found: Sequence[Checkpoint]) -> Table:
         Column("kind", "Kind"),
         Column("nodes", "Nodes"),
         Column("bytes", "Size", Unit(say_bytes)),
-        Column("duration", "Took", DURATION),
-        Column("paused", "GPUs still", DURATION),
+        Column("duration", "Took", Unit(say_seconds)),
+        Column("paused", "GPUs still", Unit(say_seconds)),
         Column("throughput", "In total", _RATE),
         Column("link", "Link", Unit(say_share)),
         Column("bottleneck", "Bottleneck"),

@@ -1,0 +1,55 @@
+import pytest
+
+from detectors.causes import Cause
+from recovery.history import Outcome, Trigger
+from steadyrun.reports.retries import retries
+from tests.steadyrun.reports.history import attempt, records
+
+
+def failure(number, job, started, **rest):
+    return attempt(number, job, started=started, failed=started + 50, ended=started + 50, **rest)
+
+
+def test_success_is_counted_apart_for_automatic_and_manual_retries():
+    found = retries(
+        records(
+            *(failure(1, "done", 0), attempt(2, "done", started=52, ended=99)),
+            *(failure(1, "runs", 0), attempt(2, "runs", started=54, working=56)),
+            *(failure(1, "dead", 0), failure(2, "dead", 56), failure(3, "dead", 114)),
+            failure(1, "hand", 0, cause=Cause.USER),
+            failure(2, "hand", 170, cause=Cause.USER, trigger=Trigger.MANUAL),
+            attempt(1, "untroubled", started=0, ended=99),
+        )
+    )
+    automatic, manual = found.automatic, found.manual
+    assert (automatic.chains, automatic.attempts, automatic.success_rate) == (3, 4, 2 / 3)
+    assert (automatic.success.low, automatic.success.high) == pytest.approx(
+        (0.208, 0.939), abs=1e-3
+    )
+    assert automatic.median_gap == 5 * 60
+    assert (manual.chains, manual.success_rate, manual.median_gap) == (1, 0, 120 * 60)
+    assert found.causes == {"hardware": 5, "user": 2}
+    assert {chain.job: chain.result for chain in found.chains} == {
+        "done": "succeeded",
+        "runs": "running",
+        "dead": "failed",
+        "hand": "failed",
+    }
+
+
+def test_a_chain_that_a_person_rescued_failed_automatically_and_succeeded_by_hand():
+    rescue = attempt(3, started=300, ended=400, trigger=Trigger.MANUAL)
+    found = retries(records(failure(1, "llm", 0), failure(2, "llm", 60, working=61), rescue))
+    assert (found.automatic.success_rate, found.manual.success_rate) == (0, 1)
+
+
+def test_a_manual_retry_that_trained_is_not_undone_by_a_later_failure():
+    by_hand = failure(2, "llm", 60, working=61, trigger=Trigger.MANUAL)
+    found = retries(records(failure(1, "llm", 0), by_hand, failure(3, "llm", 120)))
+    assert (found.automatic.success_rate, found.manual.success_rate) == (0, 1)
+
+
+@pytest.mark.parametrize("rest", [{}, {"ended": 70, "outcome": Outcome.CANCELLED}])
+def test_a_chain_that_is_still_starting_or_was_cancelled_counts_neither_way(rest):
+    found = retries(records(failure(1, "llm", 0), attempt(2, started=60, **rest)))
+    assert (found.automatic.open, found.automatic.success_rate) == (1, None)
