@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
@@ -83,6 +83,22 @@ class Catalog:
             self._by_metric[metric] = () if known else (_uncatalogued(metric),)
         return self._by_metric[metric]
 
+    def cure(self, name: str, published: Collection[str] = ()) -> str:
+        """What makes an exporter publish the signal, in the names of the `published` metrics."""
+        signal = self.signals[name]
+        metrics = [row.metric for row in self.rows if row.signal is signal and row.rank >= 0]
+        if not signal.cure or not metrics:
+            return "publish the metric that telemetry.catalog names"
+        # Rows list a field's old name, then its new one; dcgm-exporter 4.9 uses the new.
+        renamed = "DCGM_FI_DEV_GPU_TEMP_CELSIUS" in published
+        kind = "counter" if signal.accumulates else "gauge"
+        fields = ", or for older GPUs ".join(
+            f"`{pair[-1 if renamed else 0]}, {kind}, {name}`"
+            for pair in (metrics[:2], metrics[2:4] if metrics[3:] else [])
+            if pair
+        )
+        return signal.cure.format(line=fields)
+
     def _own(self, row: CatalogRow) -> Row:
         kind: Any = "counter" if row.counter else "gauge"
         scope = row.signal if row.device else "node"
@@ -145,9 +161,7 @@ def _per_operation(name: str, entry: dict[str, Any]) -> Iterator[tuple[str, dict
 
 def _rows(name: str, family: str, entry: dict[str, Any]) -> Iterator[Row]:
     kind, about = entry.get("kind", "gauge"), entry["about"]
-    metric_type = "gauge" if kind == "gauge" else "counter"
-    cure = entry["cure"].format(metric=next(iter(entry["from"])), type=metric_type, about=about)
-    signal = Signal(name, about, entry.get("unit", ""), kind, family, entry["scope"], cure)
+    signal = Signal(name, about, entry.get("unit", ""), kind, family, entry["scope"], entry["cure"])
     scope = _table()["scopes"][signal.scope]
     device, parts = tuple(scope["labels"]), tuple(entry.get("sum", ()))
     skip = {device[0]: scope["skip"]} if "skip" in scope else {}

@@ -109,6 +109,13 @@ class Layout:
                 gpus[node, index.texts.items[device]] = gpu
         return gpus
 
+    def coverage(self) -> dict[Signal, frozenset[str]]:
+        """The nodes that have each signal."""
+        return {
+            each.signal: frozenset(self.nodes[node] for node in np.unique(self.node[each.columns]))
+            for each in self._placements
+        }
+
     def series(self, values: Values, increases: Values) -> dict[str, Series]:
         """From arrays of [time, column]."""
         return {

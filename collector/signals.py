@@ -24,7 +24,7 @@ class Signal:
     scope: str = "node"
     """What a device is: gpu, port, netdev, export or exporter; `node` has the one device ""."""
     cure: str = ""
-    """What makes the exporter publish it."""
+    """What makes the exporter publish it; `Catalog.cure` fills it in."""
     catalogued: bool = True
 
     @property

@@ -56,11 +56,10 @@ def read_exposition(
     if not read:
         raise InputError(f"{name}: comments, but no sample. Save the exporter's /metrics again.")
     if skipped:
-        notes.append(
-            f"{name}: skipped {skipped_count:,} of {lines:,} lines (line {skipped[0]} is no sample)."
-        )
+        example = f"line {skipped[0]} is no sample"
+        notes.append(f"{name}: skipped {skipped_count:,} of {lines:,} lines ({example}).")
     if undated:
-        notes.append(f"{name}: its samples have no times, so the time of the file is used.")
+        notes.append(f"{name}: its samples have no times, so the file's time is used.")
     if unnamed and not defaults.node:
         notes.append(f"{name}: it names no node, so {node} is assumed; --node says otherwise.")
 

@@ -100,7 +100,7 @@ class Feed:
         surveyed_at, names_then = self._surveyed
         if not self._stretch and (names != names_then or now - surveyed_at > SLOWEST_SCRAPE):
             survey = take_survey(self._fetcher, catalog, names, self._look_back(now), now)
-            step = measure_step(self._server, catalog, survey, now) if survey.spans else None
+            step = measure_step(self._fetcher, catalog, survey, now) if survey.spans else None
             if step is None:
                 return -inf
             self._survey, self._surveyed = survey, (now if survey.gpus else -inf, names)

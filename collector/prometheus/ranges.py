@@ -73,7 +73,7 @@ class _Reading:
             survey = take_survey(self._fetcher, self._catalog, names, start, end)
             if survey.spans and not self._step:
                 at = min(survey.spans[min(1, len(survey.spans) - 1)], time.time())
-                self._step = measure_step(self._server, self._catalog, survey, at) or USUAL_STEP
+                self._step = measure_step(self._fetcher, self._catalog, survey, at) or USUAL_STEP
         except PartialError as error:
             self.partial, self.left_out = error, self.left_out + end - start
             return

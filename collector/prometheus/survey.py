@@ -8,7 +8,7 @@ from math import ceil
 from collector.catalog import Catalog
 from collector.grid import SLOWEST_SCRAPE, USUAL_STEP, choose_step
 from collector.prometheus.fetching import Fetcher
-from collector.prometheus.queries import Query, any_of, matcher, selector, witnesses
+from collector.prometheus.queries import Query, any_of, matcher, witnesses
 from collector.prometheus.server import Server, TooLargeError
 from collector.reported import REPORTING_METRICS
 
@@ -64,17 +64,17 @@ def _published(
     try:
         others = set(server.label_values("__name__", start, end, f"{{{match}}}"))
     except TooLargeError:
-        return usual
+        others = set(names) - usual
     # A job that scrapes every pod in the cluster says nothing about its nodes.
     return usual | others if len(others) <= _MOST_FOREIGN_METRICS else usual
 
 
-def measure_step(server: Server, catalog: Catalog, survey: Survey, at: float) -> float | None:
+def measure_step(fetcher: Fetcher, catalog: Catalog, survey: Survey, at: float) -> float | None:
     """The time between rows, from the scrapes before `at`. None if it is too early to tell."""
     metrics = witnesses(catalog, survey.metrics)[:1]
     if catalog.settings.step or not metrics or choose_step(1, survey.gpus) == USUAL_STEP:
         return catalog.settings.step or USUAL_STEP
-    result = server.query(f"{selector(metrics, server.matchers)}[{SLOWEST_SCRAPE}s]", at)
+    result = fetcher.raw(Query(tuple(metrics), ()), at - SLOWEST_SCRAPE, at)
     times = [[time for time, _ in series["values"]] for series in result]
     gaps = sorted(later - time for each in times for time, later in pairwise(each))
     if gaps:

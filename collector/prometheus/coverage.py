@@ -1,0 +1,52 @@
+"""Which signals a server has now, and on which nodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import ceil
+
+from collector.grid import SLOWEST_SCRAPE
+from collector.layout import Layout
+from collector.prometheus.fetching import Fetcher
+from collector.prometheus.queries import Query, naming_labels, signal_queries
+from collector.prometheus.server import Server
+from collector.prometheus.survey import take_survey
+from collector.samples import samples_of
+from collector.series import SeriesIndex
+from collector.signals import Signal, TelemetrySettings
+
+_AGENT = "steadyrun_agent_info"
+_LOOK_BACK = SLOWEST_SCRAPE + 60
+
+
+@dataclass(frozen=True)
+class Coverage:
+    nodes: Mapping[Signal, frozenset[str]]
+    """For each signal that was found, in the catalog or not."""
+    agents: frozenset[str]
+    """The nodes whose agent is scraped."""
+    metrics: frozenset[str]
+
+    def of_family(self, *families: str) -> frozenset[str]:
+        found = (nodes for signal, nodes in self.nodes.items() if signal.family in families)
+        return frozenset().union(*found)
+
+
+def read_coverage(
+    server: Server, settings: TelemetrySettings, known: Mapping[str, str], now: float
+) -> Coverage:
+    """`known` maps the scheduler's names and addresses to its nodes."""
+    index, naming = SeriesIndex(settings), naming_labels(settings)
+    index.known_nodes = {**known, **settings.node_aliases}
+    fetcher, now = Fetcher(server, naming), ceil(now)
+    names = server.label_values("__name__", now - _LOOK_BACK, now)
+    survey = take_survey(fetcher, index.catalog, names, now - _LOOK_BACK, now)
+    queries = signal_queries(settings, index.catalog, survey.metrics, survey.jobs)
+    found = set()
+    for query, answer in zip(queries, fetcher.rows(queries, now, now, _LOOK_BACK), strict=True):
+        for rows in answer:
+            samples_of(rows, index)
+            found.update(query.metrics)
+    results = fetcher.results(Query((_AGENT,), naming), now, now, _LOOK_BACK)
+    origins = [index.origin(series["metric"]) for result in results for series in result]
+    agents = frozenset(node for origin in origins if (node := index.nodes()[origin]))
+    return Coverage(Layout(index).coverage(), agents, frozenset(found))

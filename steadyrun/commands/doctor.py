@@ -1,0 +1,61 @@
+import time
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from collector.errors import ServiceError
+from steadyrun.commands import options
+from steadyrun.doctor.examination import Examination, examine
+from steadyrun.settings import load_settings
+from steadyrun.terminal import print_json, print_table, say
+
+
+def doctor(
+    prometheus: options.Prometheus = None,
+    kubeconfig: options.Kubeconfig = None,
+    scheduler: options.Scheduler = None,
+    database: options.Database = None,
+    webhook: options.Webhook = None,
+    enforce: Annotated[
+        bool | None,
+        typer.Option("--enforce/--no-enforce", help="Also ask for the rights to act."),
+    ] = None,
+    settings_file: options.SettingsFile = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check connections, permissions and signals, and say how to cure what is missing.
+
+    It takes the operator's flags and settings, changes nothing, and exits with 2 if a check fails.
+    """
+    settings = load_settings(
+        settings_file,
+        prometheus=prometheus,
+        kubeconfig=kubeconfig,
+        scheduler=scheduler,
+        database=database,
+        webhook=webhook,
+        enforce=enforce,
+    )
+    found = examine(settings, time.time())
+    if as_json:
+        print_json(asdict(found))
+    else:
+        _print(found)
+    if failed := [check for check in found.checks if check.state == "failed"]:
+        more = f" ({len(failed) - 1} more checks failed.)" if failed[1:] else ""
+        raise ServiceError(f"{failed[0].name}: {failed[0].detail} {failed[0].fix}".strip() + more)
+
+
+def _print(found: Examination) -> None:
+    if found.nodes:
+        alike: dict[int, list[str]] = {}
+        for each in found.signals:
+            alike.setdefault(each.nodes, []).append(each.signal)
+        rows = [(f"{n} of {found.nodes}", ", ".join(alike[n])) for n in sorted(alike, reverse=True)]
+        print_table("Signals", ("Nodes", "Signals"), rows)
+    # Plain lines, so that a flag or a counter line is never wrapped and can be copied.
+    for check in found.checks:
+        say(f"{check.state:8} {check.name}: {check.detail}")
+        if check.fix:
+            say(f"{'':8} fix: {check.fix}")

@@ -1,0 +1,1 @@
+"""The checks of `steadyrun doctor`. None of them changes anything."""

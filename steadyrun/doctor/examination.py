@@ -1,0 +1,62 @@
+"""All checks, in order. One that fails does not stop those that do not need it."""
+
+from dataclasses import dataclass, field
+
+from collector.catalog import Catalog
+from collector.errors import SteadyrunError
+from collector.prometheus.coverage import read_coverage
+from collector.prometheus.server import connect
+from recovery.checks import Check
+from steadyrun.doctor.connections import (
+    check_receivers,
+    check_scheduler,
+    check_store,
+    scheduled_nodes,
+)
+from steadyrun.doctor.signals import (
+    SignalCount,
+    check_agents,
+    check_detectors,
+    check_names,
+    count_signals,
+)
+from steadyrun.settings import Settings
+
+
+@dataclass
+class Examination:
+    checks: list[Check]
+    nodes: int = 0
+    """With GPU metrics."""
+    signals: list[SignalCount] = field(default_factory=list)
+
+
+def examine(settings: Settings, now: float) -> Examination:
+    found = Examination(check_scheduler(settings))
+    scheduler = settings.scheduler.capitalize()
+    known: dict[str, str] = {}
+    if found.checks[0].state == "ok":
+        try:
+            known = scheduled_nodes(settings)
+        except SteadyrunError as error:
+            found.checks.append(Check("Node names", "warning", f"not compared: {error}"))
+    found.checks += [check_store(settings), *check_receivers(settings)]
+    try:
+        with connect(settings.prometheus, settings.prometheus_access) as server:
+            coverage = read_coverage(server, settings.telemetry, known, now)
+    except SteadyrunError as error:
+        found.checks.append(Check("Prometheus", "failed", str(error)))
+        return found
+
+    catalog, fleet = Catalog(settings.telemetry), coverage.of_family("gpu")
+    found.nodes, found.signals = len(fleet), count_signals(coverage, catalog, fleet)
+    if not fleet:
+        detail = f"{server.url} answers, but has no GPU metrics from the last 10 minutes"
+        fix = "Scrape dcgm-exporter, and check prometheus_access.matchers."
+        found.checks.append(Check("Prometheus", "failed", detail, fix))
+        return found
+    found.checks.append(Check("Prometheus", "ok", f"{server.url}: {len(fleet)} nodes with GPUs"))
+    if known:
+        found.checks += check_names(coverage, frozenset(known.values()), scheduler)
+    found.checks += [check_agents(coverage, fleet), *check_detectors(coverage, catalog, fleet)]
+    return found
