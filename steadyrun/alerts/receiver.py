@@ -66,6 +66,11 @@ class Receiver:
     def __post_init__(self) -> None:
         self._secrets()
 
+    @property
+    def url(self) -> str:
+        """A secret: show no more than its host."""
+        return self._secrets()[0]
+
     def send(self, alerts: Sequence[Alert]) -> None:
         """Only Alertmanager takes more than one at a time."""
         now = time.time()
