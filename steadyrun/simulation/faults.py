@@ -39,8 +39,8 @@ class FaultKind(Enum):
     NFS_SLOW = Truth(Kind.NFS_SLOW, 1200)
     SILENT = Truth(Kind.SILENT, 600, excludes=True, pace=0)
     REBOOT = Truth(Kind.REBOOT, 600, pace=0)
-    HOST_STALL = Truth(Kind.HOST_STALL, 600)
-    STRAGGLER = Truth(Kind.STRAGGLER, 1200, pace=0.7)
+    HOST_STALL = Truth(Kind.HOST_STALL, 600, pace=0)
+    STRAGGLER = Truth(Kind.STRAGGLER, 2400, pace=0.7)
     UNFORESEEN = Truth(Kind.SWEEP, 1800)
 
 

@@ -44,11 +44,13 @@ def kernel_log(script: Script, since: float, until: float) -> str:
 
 
 def events(script: Script, since: float, until: float) -> list[Event]:
-    if not (text := kernel_log(script, since, until)):
+    """Those with `since < time <= until`."""
+    # The reader reports that a link is up again only if it saw it go down.
+    if not (text := kernel_log(script, since - _LINK_DOWN_FOR, until)):
         return []
     stream = io.BytesIO(text.encode())
     log = read_kernel_log(stream, name="simulated", node="", zone=UTC, modified_at=until)
-    return list(log.events)
+    return [event for event in log.events if event.time > since]
 
 
 def _lines(fault: Fault, until: float) -> Iterator[tuple[float, str]]:

@@ -11,14 +11,19 @@ from steadyrun.simulation.faults import Fault
 @dataclass(frozen=True)
 class Match:
     fault: Fault
-    incident: Incident | None
-    """The first that names the fault's node while the fault lasts."""
+    incidents: tuple[Incident, ...]
+    """Those that name the fault's node while the fault lasts, in the order of their detection."""
+
+    @property
+    def incident(self) -> Incident | None:
+        """The one that excludes the node, or else the first."""
+        return min(self.incidents, key=lambda one: one.exclude_at is None, default=None)
 
 
 def matches(faults: Iterable[Fault], incidents: Sequence[Incident]) -> list[Match]:
-    in_order = sorted(incidents, key=lambda one: (one.scope is not Scope.NODE, one.detected_at))
+    in_order = sorted(incidents, key=lambda one: one.detected_at)
     return [
-        Match(fault, next((one for one in in_order if _is_about(one, fault)), None))
+        Match(fault, tuple(one for one in in_order if _is_about(one, fault)))
         for fault in faults
     ]
 

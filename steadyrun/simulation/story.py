@@ -60,7 +60,7 @@ _SWEEP = Workload(
 _FATAL = (FaultKind.GPU_LOST, FaultKind.UNCORRECTABLE_ECC, FaultKind.SILENT, FaultKind.FATAL_SXID)
 _SLOW = (FaultKind.THERMAL, FaultKind.HELD_CLOCK, FaultKind.LINK_FLAP)
 _WARNINGS = (
-    *(FaultKind.PCIE_REPLAYS, FaultKind.PACKET_LOSS, FaultKind.NFS_SLOW, FaultKind.HOST_STALL),
+    *(FaultKind.PCIE_REPLAYS, FaultKind.PACKET_LOSS, FaultKind.NFS_SLOW, FaultKind.REMAPS_RISING),
     *(FaultKind.NVLINK_ERRORS, FaultKind.STRAGGLER, FaultKind.UNFORESEEN),
 )
 

@@ -107,6 +107,8 @@ def _thermal(node: Struck) -> None:
 def _held_clock(node: Struck) -> None:
     clock = node.one("sm_clock")
     np.minimum(clock, round(0.6 * BOOST_CLOCK), out=clock)
+    node.one("clock_reasons")[:] = 0
+    node.one("power_throttle_time")[:] = 0
     _others_wait(node, node.one)
 
 
@@ -171,9 +173,13 @@ def _nfs_slow(node: Struck) -> None:
 
 
 def _host_stall(node: Struck) -> None:
+    """It launches no more kernels, so its GPUs fall idle while its peers' spin."""
     for name in ("interrupts", "context_switches"):
         node.all(name)[:] *= 0.15
     node.all("run_queue")[:] = 1
+    for name in ("gpu_utilization", "sm_active"):
+        node.all(name)[:] = 0
+    node.all("gpu_power")[:] *= 0.7
 
 
 def _unforeseen(node: Struck) -> None:
