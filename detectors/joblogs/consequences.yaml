@@ -24,8 +24,9 @@ unreachable:
 
 service:
   cause: network
-  summary: A service that the job needs did not answer
   role: symptom
+  survivable: true
+  summary: A service that the job needs did not answer
   patterns: |
     requests\.exceptions\.(Connection|ChunkedEncoding|Proxy|SSL)Error|(Read|Connect)Timeout(Error)?:
     urllib3\.exceptions\.(MaxRetry|NewConnection|Protocol)Error|urllib\.error\.URLError|CommError
@@ -58,7 +59,7 @@ store-timeout:
   summary: Some ranks never arrived at the rendezvous or at a barrier
   patterns: |
     Timed out after \d+ seconds waiting for clients|RendezvousTimeoutError\b(?!\.)
-    wait timeout after \d+ ?ms|(Error|got error): Socket Timeout
+    wait timeout after \d+ ?ms|(Error|got error): Socket Timeout|Timeout waiting for key|Wait timeout$
 
 terminated:
   cause: preempted
@@ -105,6 +106,7 @@ segfault:
 peer-gone:
   cause: network
   role: fallout
+  survivable: true
   summary: A rank lost its connection to a peer. If that peer failed first, its log has the cause
   patterns: |
     Connection (closed|reset) by (remote )?peer|Broken pipe|Connection refused|connection abort
@@ -147,7 +149,6 @@ launcher-failed:
   summary: A process failed, and its error is not in the log
   patterns: |
     ChildFailedError|ProcessExitedException|terminate called (after|without)|srun: Job step aborted
-    ^\s*(FATAL|CRITICAL)\b
 
 missing-command:
   cause: user
@@ -179,6 +180,15 @@ system-error:
   summary: A system call failed or timed out
   patterns: |
     (?-i:\b(OS|IO|BlockingIO|Timeout|Connection\w*|System)Error)(: \[Errno|\s*$)|(?-i:\bTimeoutError: )
+
+error-line:
+  cause: unknown
+  role: hint
+  survivable: true
+  summary: The log ends with an error that no rule knows. Add one under log_rules in the settings
+  patterns: |
+    (?-i:\b(ERROR|FATAL)\b|^\s*(Error|error|Fatal|fatal): )
+  unless: '(?-i:\w(Error|Exception): )|LEVEL|=ERROR'
 
 exception:
   cause: user

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 
 from detectors.causes import Cause, Diagnosis, Retry
-from detectors.joblogs.reading import Clue, Reading
+from detectors.joblogs.clues import Clue
+from detectors.joblogs.reading import Reading
 from detectors.joblogs.rules import Role, site_rules
 from detectors.joblogs.settings import LogRule
 
@@ -64,9 +65,20 @@ def _first_of_two(earlier: Clue, later: Clue) -> Clue:
     """They are given in the order of the log, which the lines' own times can overturn."""
     if _precedes(later, earlier.time):
         earlier, later = later, earlier
-    if earlier.rule.name == "missing-command" and later.rule.role is Role.EXIT:
-        return earlier
-    return later if later.rule.role in _EXPLAINED_BY[earlier.rule.role] else earlier
+    return later if _explains(later, earlier) else earlier
+
+
+def _explains(later: Clue, earlier: Clue) -> bool:
+    match earlier.rule.role, later.rule.role:
+        case Role.HINT, Role.EXIT:
+            return earlier.rule.cause is Cause.UNKNOWN
+        case Role.FALLOUT, Role.EXCEPTION:
+            # A victim's code can stumble while it cleans up.
+            return later.rank is None or later.rank != earlier.rank
+        case Role.SYMPTOM, Role.FAILURE:
+            return later.rule.cause is earlier.rule.cause
+        case first, second:
+            return second in _EXPLAINED_BY[first]
 
 
 def _first_across_logs(firsts: list[Clue]) -> Clue:
@@ -103,10 +115,15 @@ def _described(first: Clue, readings: Mapping[str, Reading]) -> Diagnosis:
     reading = readings[first.log]
     rank, host = first.rank, first.host
     if rank is None and not host and first.rule.cause is not Cause.PREEMPTED:
-        rank, host = reading.blamed
+        rank, host = reading.placement.blamed
     if rank is not None and not host:
-        host = next((r.hosts[rank] for r in (reading, *readings.values()) if rank in r.hosts), "")
-    agreeing = [c for c in reading.clues if c.rule.cause is first.rule.cause and not c.doubtful]
+        known = (one.placement.hosts.get(rank) for one in (reading, *readings.values()))
+        host = next(filter(None, known), "")
+    agreeing = [
+        clue
+        for clue in reading.clues
+        if clue.rule.cause is first.rule.cause and not clue.doubtful and not clue.fleeting
+    ]
     lines = dict.fromkeys([*first.lines, *(clue.lines[-1] for clue in agreeing)])
     return Diagnosis(
         first.rule.cause,

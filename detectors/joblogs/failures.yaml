@@ -28,6 +28,7 @@ garbage-size:
 port-in-use:
   cause: user
   retry: once
+  survivable: true
   summary: The rendezvous port is already in use
   patterns: |
     Address already in use|EADDRINUSE
@@ -79,9 +80,11 @@ gpu-lost:
 
 gpu-unusable:
   cause: hardware
+  survivable: true
   summary: The node's GPUs or their driver cannot be used
   patterns: |
     system not yet initialized|SYSTEM_?NOT_?READY|fabric ?manager.{0,30}(not running|failed)
+    Failed to bind NVLink SHARP|error in the Fabric Manager or NVSwitches
     Driver/library version mismatch|couldn't communicate with the NVIDIA driver
     unsupported display driver / cuda driver combination
     CUDA driver initialization failed|CUDA unknown error - this may be due to

@@ -29,9 +29,10 @@ start-up:
     Address family not supported by protocol
     hostname of the client socket cannot be retrieved
     The IPv[46] network addresses of .* cannot be retrieved
-    NCCL WARN .*(Could not find a path for pattern|Missing "|NUMA auto balancing|Failed to open lib(ibverbs|mlx5|nccl)|lib wrapper not initialized|Could not (open|enable P2P|find real path)|No device found|Only EFA provider|aws-ofi-nccl initialization failed|Failed to initialize (rdma|sendrecv)|Unknown command)
+    NCCL WARN .*(Could not find a path for pattern|Missing "|NUMA auto balancing|Failed to open lib(ibverbs|mlx5|nccl)|lib wrapper not initialized|Could not (open|enable P2P|find real path)|No device found|Only EFA provider|ibv_open_device failed|aws-ofi-nccl initialization failed|Failed to initialize (rdma|sendrecv)|Unknown command)
     async (error )?event ?: *(port active|client reregistration|GID table change|LID change|SM change|communication established|P_Key change)
     Unable to register cu\w+ factory|Could not (load|dlopen) (dynamic library|some GPU)|TF-TRT Warning
+    failed call to cuInit: CUDA_ERROR_NO_DEVICE|pip's dependency resolver does not
     df: .*\.triton/autotune
     cannot find -l(aio|cufile)|undefined reference to|collect2: error
     Failed to load image Python extension
@@ -50,17 +51,20 @@ shutdown:
     leaked (semaphore|shared_memory) objects
     Producer process has been terminated before all shared CUDA tensors
     Sending process \d+ closing signal|Killing subprocess \d+|Unable to shutdown process \d+ via
-    exits successfully
 
-counts-of-zero:
+clean-checks:
   cause: none
   patterns: |
     \b(no|0|zero|without) (new |uncorrect\w+ )*(ECC|Xid|NVLink|NaN)s?\b
     (ECC|Xid|NVLink)[\w .()-]{0,30}[:=] *(0|none|N/A)\s*($|[,|;])
     Volatile Uncorr\. ECC
+    (\.\.\.|:|-) *\[?(OK|pass(ed)?|healthy|none found)\]?\.?$|^\s*(checking|testing|scanning) .*\.\.\.$
 
+# These come ahead of the exception that they wrap, and would pass for it.
 wrapper:
-  cause: none
+  cause: unknown
+  role: hint
+  summary: A worker raised an exception that is not in the log
   patterns: |
     Caught \w+ in (DataLoader worker process|replica|pin memory thread)
     (ProcessRaisedException|CheckpointException|RayTaskError(\(\w+\))?|RemoteTraceback)(:\s*$|: (CheckpointException ranks|.{0,6}ray::))

@@ -1,13 +1,15 @@
 """What launchers and loggers wrap around a message: colours, prefixes, times, ranks and hosts."""
 
+import codecs
 import re
 
-_ESCAPES = re.compile(r"(?:\x1b|\\u001b|#033)\[[0-9;?]*[A-Za-z]|[\x00\ufeff]")
+_COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _DOCKER = re.compile(r'^\{"log":"(.*?)(?:\\n)?","stream":.*')
 _PREFIX = re.compile(
     r"""(?:
         \d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)\ (?:std(?:out|err)\ [FP]\ )?  # kubectl, containerd
       | \[[^\]]{1,120}\](?:<std(?:out|err)>)?:\ ?                             # torchrun, mpirun
+      | \[?\d{4}-\d\d-\d\d\ [\d:.,]+\]?\                                     # ts, log viewers
       | \[pod/[^\]]+\]\                                                       # kubectl --prefix
       | \ *\d+:\                                                              # srun --label
       | \(\w+\ pid=[^)]*\)\                                                   # Ray
@@ -35,9 +37,16 @@ _CREDENTIALS = re.compile(
 _LONGEST_QUOTE = 500
 
 
-def plain(line: str) -> str:
-    """The line without colours, or the JSON that Docker stores it in."""
-    return _DOCKER.sub(lambda found: found[1].replace('\\"', '"'), _ESCAPES.sub("", line)).rstrip()
+def uncoloured(block: bytes) -> bytes:
+    """Also without NULs, which fill the start of a file that was truncated under its writer."""
+    for spelled in (rb"\u001b[", b"#033["):  # by Docker, by rsyslog
+        block = block.replace(spelled, b"\x1b[")
+    return _COLOUR.sub(b"", block).replace(b"\0", b"").replace(codecs.BOM_UTF8, b"")
+
+
+def unwrapped(line: str) -> str:
+    """Without the JSON that Docker stores a line in."""
+    return _DOCKER.sub(lambda found: found[1].replace('\\"', '"'), line).rstrip()
 
 
 def split_prefix(line: str) -> tuple[str, str]:

@@ -4,29 +4,21 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from importlib.resources import files
 from typing import Any
 
 import yaml
 
 from detectors.causes import Cause, Retry
+from detectors.joblogs.keywords import SHAPE, keywords
 from detectors.joblogs.settings import LogRule
 
 _FILES = ("harmless.yaml", "failures.yaml", "consequences.yaml")
 _RETRY = {Cause.USER: Retry.NO, Cause.OOM: Retry.ONCE_AFTER_PROGRESS, Cause.NONE: Retry.NO}
 # No built-in rule looks at these, so a storm of one message costs one pass over the rules.
 _VARYING = re.compile(r"0x[0-9a-f]+|\d+(?:[:.]\d+)+|\d{4,}")
-_RANK_TAG = re.compile(r"(rank ?|default)\d+")
-
-CUES = re.compile(
-    rb"err|fail|warn|exception|fatal|abort|kill|sig|time[ds]? ?out|memory|oom|cancel|terminat|exit"
-    rb"|assert|fault|unable|cannot|can't|could ?n|no such|not |denied|refused|reset|closed|lost"
-    rb"|xid|ecc|nvlink|\bnan\b|\binf\b|space|quota|stale|preempt|evict|interrupt|stop|hang|stuck"
-    rb"|stall|corrupt|invalid|illegal|unreachable|no route|broken|read-only|bus|too many|alloc"
-    rb"|dump|died|no devices|no cuda|exhaust|shutdown|deadlock|address already|mismatch|exceed"
-)
-"""A built-in rule is tried only on a line that has one of these, in lower case."""
+_RANK_TAG = re.compile(r"(rank ?|default)\d+", re.I)
 
 
 class Role(StrEnum):
@@ -49,15 +41,23 @@ class Rule:
     retry: Retry
     role: Role
     summary: str
-    patterns: tuple[re.Pattern[str], ...]
-    unless: re.Pattern[str] | None = None
+    patterns: tuple[str, ...]
+    unless: str | None = None
     survivable: bool = False
     """Training can go on after it."""
 
-    def search(self, line: str) -> re.Match[str] | None:
-        for pattern in self.patterns:
-            if found := pattern.search(line):
-                return None if self.unless and self.unless.search(line) else found
+    @cached_property
+    def keywords(self) -> dict[str, frozenset[bytes]]:
+        return {pattern: keywords(pattern) for pattern in self.patterns}
+
+    def may_match(self, shape: bytes) -> bool:
+        return any(word in shape for words in self.keywords.values() for word in words)
+
+    def search(self, line: str, shape: bytes | None = None) -> re.Match[str] | None:
+        shape = shape or line.encode(errors="replace").translate(SHAPE)
+        for pattern, words in self.keywords.items():
+            if any(map(shape.__contains__, words)) and (found := re.search(pattern, line, re.I)):
+                return None if self.unless and re.search(self.unless, line, re.I) else found
         return None
 
 
@@ -69,8 +69,8 @@ def site_rules(written: Sequence[LogRule]) -> tuple[Rule, ...]:
             rule.retry or _RETRY.get(rule.cause, Retry.YES),
             Role.FALLOUT if rule.consequence else Role.FAILURE,
             rule.summary or rule.name,
-            (re.compile(rule.pattern, re.I),),
-            re.compile(rule.unless, re.I) if rule.unless else None,
+            (rule.pattern,),
+            rule.unless,
         )
         for rule in written
     )
@@ -91,9 +91,22 @@ def built_in_rule(line: str) -> Rule | None:
     return _first_to_match(_RANK_TAG.sub(r"\g<1>0", _VARYING.sub("0000", line)))
 
 
+def cues(own: tuple[Rule, ...]) -> tuple[bytes, ...]:
+    """A line whose shape has none of these names no cause."""
+    rules = [rule for rule in (*own, *built_in_rules()) if rule.cause is not Cause.NONE]
+    words = {word for rule in rules for words in rule.keywords.values() for word in words}
+    return tuple(words)
+
+
+def any_exception() -> Rule:
+    """The last fallback."""
+    return built_in_rules()[-1]
+
+
 @lru_cache(maxsize=2048)
 def _first_to_match(line: str) -> Rule | None:
-    return next((rule for rule in built_in_rules() if rule.search(line)), None)
+    shape = line.encode(errors="replace").translate(SHAPE)
+    return next((rule for rule in built_in_rules() if rule.search(line, shape)), None)
 
 
 def _built_in(name: str, row: dict[str, Any]) -> Rule:
@@ -104,7 +117,7 @@ def _built_in(name: str, row: dict[str, Any]) -> Rule:
         Retry(row["retry"]) if "retry" in row else _RETRY.get(cause, Retry.YES),
         Role(row.get("role", Role.FAILURE)),
         row.get("summary", ""),
-        tuple(re.compile(pattern, re.I) for pattern in row["patterns"].splitlines()),
-        re.compile(row["unless"], re.I) if "unless" in row else None,
+        tuple(row["patterns"].splitlines()),
+        row.get("unless"),
         row.get("survivable", False),
     )

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from collector.section import Section
 from detectors.causes import Cause, Retry
@@ -19,6 +19,11 @@ def _usable(pattern: str) -> str:
     return pattern
 
 
+def _as_word(retry: object) -> object:
+    """YAML reads a bare yes or no as a boolean."""
+    return ("no", "yes")[retry] if isinstance(retry, bool) else retry
+
+
 Pattern = Annotated[str, AfterValidator(_usable)]
 
 
@@ -31,7 +36,7 @@ class LogRule(Section):
     """A regular expression, in any case. Groups named `rank` and `host` say who failed."""
     cause: Cause
     """What the line shows. `none` makes the line harmless."""
-    retry: Retry | None = None
+    retry: Annotated[Retry, BeforeValidator(_as_word)] | None = None
     """Whether a retry can help. Default: as for the cause."""
     summary: str = ""
     """What the job's owner is told. Default: the rule's name."""

@@ -10,7 +10,7 @@ from recovery.actions import Action, Exclude, ForceStop, Release, RunTask, Start
 from recovery.slurm import jobs
 from recovery.slurm.commands import Commands
 from recovery.slurm.marks import JobMark, drain_reason, one_line
-from recovery.slurm.nodes import SlurmNode, as_node, read_nodes
+from recovery.slurm.nodes import SlurmNode, gpu_nodes, read_nodes
 from recovery.slurm.output import append_to_output, output_ends, read_output
 from recovery.slurm.queue import SlurmJob, read_config, read_exclusion_lists, read_jobs
 from recovery.slurm.settings import SlurmSettings
@@ -50,14 +50,7 @@ class SlurmCluster:
         lists = read_exclusion_lists(self._commands) if any_managed else {}
         now = time.time()
         found = (jobs.as_job(job, site, lists.get(job.id, ()), now) for job in queue)
-        snapshot = Snapshot(
-            nodes={
-                name: as_node(node)
-                for name, node in nodes.items()
-                if node.gpus or node.mark or not counts_gpus
-            },
-            jobs={job.ref: job for job in found},
-        )
+        snapshot = Snapshot(gpu_nodes(nodes), {job.ref: job for job in found})
         self._told = {told for told in self._told if told[0] in snapshot.jobs}
         return snapshot
 

@@ -1,6 +1,8 @@
 """Nodes, as `scontrol show node` prints them."""
 
 import re
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from recovery.slurm.commands import Commands, text_of, time_of
@@ -38,6 +40,7 @@ class SlurmNode:
     partitions: frozenset[str]
     features: frozenset[str]
     booted_at: float | None
+    addresses: frozenset[str]
 
     @property
     def closed(self) -> bool:
@@ -74,11 +77,22 @@ def _parsed(record: str) -> SlurmNode:
         frozenset(fields.get("Partitions", "").split(",")),
         frozenset(fields.get("AvailableFeatures", "").split(",")),
         time_of(fields.get("BootTime", "")),
+        frozenset(filter(None, (fields.get("NodeAddr"), fields.get("NodeHostName")))),
     )
 
 
-def as_node(node: SlurmNode) -> Node:
-    """Where Slurm counts no GPUs, jobs take whole nodes, and a node counts as one."""
+def gpu_nodes(nodes: Mapping[str, SlurmNode]) -> dict[str, Node]:
+    """Where Slurm counts no GPUs at all, that is every node, and each counts as one GPU."""
+    counts_gpus = any(node.gpus for node in nodes.values())
+    users = Counter(address for node in nodes.values() for address in node.addresses)
+    return {
+        name: _as_node(node, sorted(one for one in node.addresses - {name} if users[one] == 1))
+        for name, node in nodes.items()
+        if node.gpus or node.mark or not counts_gpus
+    }
+
+
+def _as_node(node: SlurmNode, addresses: list[str]) -> Node:
     busy = bool(node.states & {"ALLOCATED", "MIXED", "COMPLETING"})
     theirs = node.closed and not node.mark
     closed_by_others = ""
@@ -96,5 +110,6 @@ def as_node(node: SlurmNode) -> Node:
         planned_work=bool(node.states & _PLANNED)
         or (theirs and not _SET_BY_A_PROGRAM.match(node.reason)),
         boot_id=str(int(node.booted_at // _BOOT_TIME_STEP)) if node.booted_at else "",
+        addresses=tuple(addresses),
         topology={"partition": ",".join(sorted(node.partitions))},
     )

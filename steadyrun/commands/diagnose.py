@@ -84,4 +84,4 @@ def _print(found: Diagnosis) -> None:
     say(f"\nThe deciding lines, in {found.log} (rule {found.rule}):")
     for line in found.lines:
         say(f"  {line}")
-    say(f"\nWhat to do: steadyrun runbook {found.cause}")
+    say(f"\nWhat to do: steadyrun runbook cause-{found.cause}")

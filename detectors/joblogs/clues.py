@@ -1,0 +1,85 @@
+"""The lines of one log that could be its failure, and forgetting those that the run survived."""
+
+from dataclasses import dataclass, field
+
+from detectors.joblogs.rules import Role, Rule
+
+# A dying job's other processes can flush one buffer of old progress lines after the failure.
+_BUFFER_BYTES = 16384
+_FLUSH_SECONDS = 120
+_LAST_WORDS = 3
+
+
+@dataclass
+class Clue:
+    """A line that matched a rule, and how far training got after it."""
+
+    rule: Rule
+    log: str
+    number: int
+    lines: tuple[str, ...]
+    rank: int | None
+    host: str
+    time: float | None
+    not_before: float | None
+    """The time of the last training step before it."""
+    raised: bool
+    """It is an exception, and not only a message."""
+    warning: bool
+    """Its words, or its place in the log, say that the run may have gone on."""
+    steps_after: int = 0
+    bytes_after: int = 0
+
+    @property
+    def doubtful(self) -> bool:
+        return self.warning or self.steps_after >= 2
+
+    @property
+    def mild(self) -> bool:
+        """One more step shows that the run survived it."""
+        return self.warning or (self.rule.survivable and not self.raised)
+
+    @property
+    def fleeting(self) -> bool:
+        """So common in healthy logs that it counts only as a run's last words."""
+        return self.rule.role is Role.HINT and self.rule.survivable
+
+
+@dataclass
+class Clues:
+    """In the log's order. At most two for each rule, one sure and one doubtful."""
+
+    kept: list[Clue] = field(default_factory=list)
+
+    def add(self, clue: Clue) -> None:
+        self.reach(clue.number)
+        twins = [c for c in self.kept if c.rule is clue.rule and c.doubtful == clue.doubtful]
+        if twins and not (clue.doubtful or clue.fleeting):
+            earlier = twins[0].time and clue.time and clue.time < twins[0].time
+            if not (earlier or twins[0].steps_after):
+                return
+        self.drop(*twins)
+        self.kept.append(clue)
+
+    def drop(self, *clues: Clue) -> None:
+        self.kept = [kept for kept in self.kept if all(kept is not clue for clue in clues)]
+
+    def reach(self, number: int) -> None:
+        self.drop(*(c for c in self.kept if c.fleeting and number - c.number > _LAST_WORDS))
+
+    def step(self, size: int, time: float | None) -> None:
+        """Training has logged a step."""
+        for clue in self.kept:
+            since = time - clue.time if time and clue.time else 0
+            if since >= 0:
+                clue.steps_after += 1
+                clue.bytes_after += size
+                if clue.mild or since > _FLUSH_SECONDS or clue.bytes_after > _BUFFER_BYTES:
+                    self.drop(clue)
+
+    def restart(self) -> None:
+        for clue in self.kept:
+            clue.warning = True
+
+    def finish(self) -> None:
+        self.drop(*(clue for clue in self.kept if clue.mild or clue.steps_after))

@@ -1,0 +1,31 @@
+"""Words that a pattern cannot match without. Looking for them is far faster than trying it."""
+
+from importlib import import_module
+from typing import Any
+
+# Lower case with every digit 0. Most of a log is a few shapes of line, over and over.
+SHAPE = bytes.maketrans(
+    b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz"
+)
+_ANY_LINE = frozenset({b""})
+_parser = import_module("re._parser")
+
+
+def keywords(pattern: str) -> frozenset[bytes]:
+    """The shape of every line that matches holds at least one of them."""
+    return _of_sequence(_parser.parse(pattern))
+
+
+def _of_sequence(items: Any) -> frozenset[bytes]:
+    choices, run = [_ANY_LINE], b""
+    for kind, value in items:
+        if kind is _parser.LITERAL and value < 128:
+            run += bytes([value]).translate(SHAPE)
+            choices.append(frozenset({run}))
+            continue
+        run = b""
+        if kind is _parser.SUBPATTERN:
+            choices.append(_of_sequence(value[-1]))
+        elif kind is _parser.BRANCH:
+            choices.append(frozenset().union(*map(_of_sequence, value[1])))
+    return max(choices, key=lambda words: min(map(len, words)))

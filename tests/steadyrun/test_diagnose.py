@@ -1,0 +1,68 @@
+import gzip
+import json
+
+import pytest
+
+from collector.errors import InputError
+from steadyrun.commands.diagnose import diagnose
+
+LOG = (
+    " 10%|█ | 10/100 [00:10<01:30]\r 11%|█ | 11/100 [00:11<01:29]\r"
+    "\x1b[31m[rank3]: OSError: [Errno 28] No space left on device: '/données'\x1b[0m\n"
+    "[rank8]: RuntimeError: Connection closed by peer\n"
+)
+DECIDING = "[rank3]: OSError: [Errno 28] No space left on device: '/données'"
+
+
+@pytest.fixture
+def diagnosed(capsys):
+    def run(*paths, **options):
+        diagnose(list(paths), as_json=True, **options)
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_it_prints_the_rank_the_lines_and_whether_to_retry(steadyrun):
+    done = steadyrun("diagnose", "-", input=LOG)
+    assert done.returncode == 0
+    for words in ("cause: storage", "rank:  3", "retry: cannot help", DECIDING, "cause-storage"):
+        assert words in done.stdout
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        gzip.compress(LOG.encode()),
+        LOG.replace("\n", "\r\n").encode("utf-16"),
+        LOG.encode("utf-8-sig"),
+        LOG.encode("cp1252", "replace"),
+        b"\0" * 5000 + LOG.encode(),
+        b"." * (3 << 20) + b"\n" + LOG.encode(),
+    ],
+    ids=["gzip", "utf-16", "bom", "cp1252", "truncated under its writer", "huge line"],
+)
+def test_a_log_reads_the_same_however_it_was_saved(content, diagnosed, tmp_path):
+    (tmp_path / "log").write_bytes(content)
+    found = diagnosed(tmp_path / "log")
+    assert (found["cause"], found["rank"], found["lines"]) == ("storage", 3, [DECIDING])
+
+
+def test_a_folder_is_read_as_one_run_without_its_binary_files(diagnosed, tmp_path):
+    (tmp_path / "3").mkdir()
+    (tmp_path / "3/stderr.log").write_text(LOG)
+    (tmp_path / "core").write_bytes(bytes(range(256)) * 50)
+    assert diagnosed(tmp_path)["log"] == str(tmp_path / "3/stderr.log")
+    with pytest.raises(InputError, match="core: not text"):
+        diagnosed(tmp_path / "core")
+
+
+def test_rules_come_from_the_settings(diagnosed, tmp_path):
+    log, settings = tmp_path / "log", tmp_path / "settings.yaml"
+    log.write_text("license server said no\n")
+    settings.write_text("log_rules: [{name: licence, pattern: said no, cause: user, retry: no}]")
+    found = diagnosed(log, settings_file=settings)
+    assert (found["rule"], found["retry"]) == ("licence", "no")
+    settings.write_text("log_rules: [{name: licence, pattern: '(', cause: user}]")
+    with pytest.raises(InputError, match=r"log_rules\.0\.pattern: not a regular expression"):
+        diagnosed(log, settings_file=settings)
