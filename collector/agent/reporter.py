@@ -44,6 +44,7 @@ class Reporter:
         self._thread.start()
 
     def stop(self) -> None:
+        """What is waiting gets one try."""
         self._stopping.set()
         with self._changed:
             self._changed.notify()
@@ -71,7 +72,7 @@ class Reporter:
             pass
 
     def _send_next(self) -> bool:
-        """False once the agent is stopping and nothing is due."""
+        """False once the agent is stopping and nothing is waiting."""
         storm = self._next()
         if storm is None:
             return False
@@ -103,6 +104,8 @@ class Reporter:
                 self._changed.wait(min(waits.values(), default=None))
 
     def _ready_at(self, storm: Storm) -> float:
+        if self._stopping.is_set():
+            return 0
         fatal = storm.first.severity is Severity.FATAL
         return self._due[storm] if fatal else max(self._due[storm], self._minor_after)
 

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator
 from collector.xids import RECOVERY_ACTION, TEXT_DECIDES
 
 _WITH_TEXT = "|".join(str(code) for code in sorted(TEXT_DECIDES))
-# The first group is the time, cut to ten seconds or to the minute. The others are the sender and
-# the Xid. A change of recovery action can be taken back, so each one has to be read.
+_HUNDREDS = r"\[ *+\d*(?=\d\d\.)"
 _REPEAT = re.compile(
     r"(?:[0-7],\d++,)?+"
-    r"(\[ *+\d*(?=\d\.)|\d*(?=\d{7},)|(?:[\w.-]++: )?+(?:\[ *+\d*(?=\d\.)|[^:]*+:\d\d(?=:)))"
+    # The period, which must be shorter than a storm's gap: 50 s of uptime, or a minute of the day.
+    rf"({_HUNDREDS}|\d*(?=\d{{8}},)|(?:[\w.-]++: )?+(?:{_HUNDREDS}|[^:]*+:\d\d(?=:)))((?=[0-4]))?+"
+    # The sender, between the rest of the time and any second time.
     r"[\d.,:]++((?:[^[N]++|N(?!VRM))*+)(?:\[[ \d.TC]++\] )*+"
+    # The GPU and the code. A change of recovery action can be taken back, so each one is read.
     rf"NVRM: Xid \(([^)]*+\): (?!{RECOVERY_ACTION},)(?:(?:{_WITH_TEXT}),.*|\d++))"
 )
 _MOST_LINES_HELD = 4096
@@ -21,7 +23,7 @@ Counted = tuple[int, str, int]
 
 
 def thinned(lines: Iterable[str]) -> Iterator[Counted]:
-    """Of the same Xid in the same few seconds, the first line and the last. Order is kept."""
+    """Of the same Xid in the same period, the first line and the last. Order is kept."""
     period = None
     kept: list[Counted] = []
     repeats: dict[tuple[str, ...], Counted] = {}
@@ -37,9 +39,9 @@ def thinned(lines: Iterable[str]) -> Iterator[Counted]:
         if last := repeats.get(key):
             repeats[key] = (place, line, last[2] + 1)
             continue
-        if key[0] != period or len(kept) >= _MOST_LINES_HELD:
+        if key[:2] != period or len(kept) >= _MOST_LINES_HELD:
             yield from _released(kept, repeats)
-            period = key[0]
+            period = key[:2]
         kept.append((place, line, 1))
         repeats[key] = (place, line, 0)
     yield from _released(kept, repeats)

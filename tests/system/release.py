@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from base64 import b64decode
 
 from tests.conftest import ROOT, STEADYRUN
@@ -50,13 +51,14 @@ class Release:
         """
         container = next(one for one in pod["containers"] if one["name"] == name)
         volumes = {volume["name"]: volume for volume in pod["volumes"]}
-        mounts = {m["mountPath"]: volumes[m["name"]] for m in container["volumeMounts"]}
-        variables = {one["name"]: self._value(one, node) for one in container["env"]}
-        for path, volume in mounts.items():
-            folder = self._mount(volume)
-            variables = {
-                key: text.replace(f"{path}/", f"{folder}/") for key, text in variables.items()
-            }
+        mounts = {
+            m["mountPath"]: self._mount(volumes[m["name"]]) for m in container["volumeMounts"]
+        }
+        in_a_mount = re.compile(f"({'|'.join(mounts)})(?=/)")
+        variables = {
+            one["name"]: in_a_mount.sub(lambda path: str(mounts[path[1]]), self._value(one, node))
+            for one in container["env"]
+        }
         if "serviceAccountName" in pod:
             kubeconfig = self.kube.kubeconfig_of(pod["serviceAccountName"], NAMESPACE)
             variables["STEADYRUN_KUBECONFIG"] = str(kubeconfig)
@@ -68,9 +70,8 @@ class Release:
     def _value(self, variable, node):
         source = variable.get("valueFrom", {})
         if secret := source.get("secretKeyRef"):
-            return b64decode(
-                self.kube.get("secrets", secret["name"], NAMESPACE)["data"][secret["key"]]
-            ).decode()
+            data = self.kube.get("secrets", secret["name"], NAMESPACE)["data"]
+            return b64decode(data[secret["key"]]).decode()
         return node if "fieldRef" in source else variable["value"]
 
     def _mount(self, volume):
@@ -88,5 +89,5 @@ class Release:
             print(f"--- {process.log.name}\n{process.output()}")
         self.kube.run("helm", "uninstall", "steadyrun", "-n", NAMESPACE, "--no-hooks")
         for resource in ("events", "jobs", "pods"):
-            self.kube.delete(resource, "", NAMESPACE)
+            self.kube.delete(resource, "", NAMESPACE, gracePeriodSeconds=0)
         assert not any("Traceback" in process.output() for process in self.started)

@@ -196,7 +196,6 @@ def test_the_agent_is_placed_on_a_tainted_gpu_node_and_the_operator_elsewhere(
     assert node_of("operator") is None
     kubelet.add_node("plain", gpus=0)
     assert wait_until(lambda: node_of("operator")) == "plain"
-    kube.delete("pods", "", NAMESPACE, gracePeriodSeconds=0)
 
 
 @pytest.mark.parametrize("values", [{"enforce": True}, LARGE_SITE])
