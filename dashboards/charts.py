@@ -1,6 +1,7 @@
 """What all charts share: the colours, and a time axis in UTC whatever the browser's zone."""
 
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 import altair as alt
@@ -31,7 +32,7 @@ def time_axis(field: str, start: float, end: float) -> alt.X:
     return alt.X(
         f"{field}:T",
         title="Time (UTC)",
-        scale=alt.Scale(type="utc", domain=[start * 1000, end * 1000]),
+        scale=alt.Scale(type="utc", domain=[_moment(start), _moment(end + 1)]),
         axis=alt.Axis(format=pattern, tickCount=7, labelOverlap=True),
     )
 
@@ -42,6 +43,13 @@ def scale(mapping: Mapping[Any, str]) -> alt.Scale:
 
 def draw(chart: Any, height: int) -> None:
     st.altair_chart(chart.properties(height=height), width="stretch")
+
+
+def _moment(seconds: float) -> alt.DateTime:
+    """Streamlit's Vega takes a plain number in a time domain for a year."""
+    at = datetime.fromtimestamp(seconds, UTC)
+    day = {"year": at.year, "month": at.month, "date": at.day}
+    return alt.DateTime(**day, hours=at.hour, minutes=at.minute, seconds=at.second, utc=True)
 
 
 def _clean(value: object) -> object:

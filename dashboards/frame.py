@@ -99,13 +99,15 @@ class Frame:
 
 
 def open_frame() -> Frame:
-    store = _store()
+    store = _store(st.secrets.steadyrun.database)
     with store.reading() as session:
         first, last = covered_span(session)
         return Frame(store, load_heartbeat(session), first, last, st.secrets.steadyrun.scheduler)
 
 
-def choice(label: str, key: str, options: list[str], every: str) -> str | None:
+def choice(
+    label: str, key: str, options: list[str], every: str, *, labelled: bool = True
+) -> str | None:
     """A filter that is kept in the URL. What the URL asks for stays chosen, even with no data."""
     asked = st.session_state.get(key) or st.query_params.get(key)
     return st.selectbox(
@@ -116,15 +118,23 @@ def choice(label: str, key: str, options: list[str], every: str) -> str | None:
         key=key,
         bind="query-params",
         width=250,
+        label_visibility="visible" if labelled else "collapsed",
     )
 
 
-def search(label: str) -> str:
-    typed = st.text_input(label, key="search", bind="query-params", width=250)
+def search(label: str, *, labelled: bool = True) -> str:
+    typed = st.text_input(
+        label,
+        placeholder=None if labelled else label,
+        key="search",
+        bind="query-params",
+        width=250,
+        label_visibility="visible" if labelled else "collapsed",
+    )
     return (typed or "").strip().casefold()
 
 
 # Opened anew now and then, since `steadyrun demo` or a restore may replace the file.
 @st.cache_resource(ttl=60, show_spinner=False, on_release=Store.close)
-def _store() -> Store:
-    return Store.for_reading(st.secrets.steadyrun.database)
+def _store(url: str) -> Store:
+    return Store.for_reading(url)

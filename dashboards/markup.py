@@ -1,9 +1,10 @@
 """The parts that pages are made of.
 
-Text from the store is shown only through these, or through `st.code`, and never as Markdown.
+Text from the store is shown only through these, and never as Markdown.
 `Markup.format` escapes everything that is not itself Markup.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -17,6 +18,7 @@ from steadyrun.reports.export import to_csv
 from steadyrun.terminal import inert
 
 T = TypeVar("T")
+Columns = Mapping[str, Callable[[T], object]]
 Tone = Literal["bad", "warn", "good", "info", "plain"]
 
 _SIGNS = {"bad": "✕", "warn": "▲", "good": "✓", "info": "●", "plain": "○"}
@@ -112,12 +114,15 @@ def note(text: object) -> None:
     html('<p class="sr-note">{}</p>', text)
 
 
-def banner(tone: Tone, lead: object, text: object = "", run: str = "") -> None:
-    with st.container(gap="xsmall"):
-        template = '<div class="sr-banner sr-{}"><b>{} {}</b> {}</div>'
-        html(template, tone, _SIGNS[tone], lead, text)
-        if run:
-            st.code(inert(run), language=None, wrap_lines=True)
+def lead(text: object) -> None:
+    """A note right under a heading."""
+    html('<p class="sr-note sr-lead">{}</p>', text)
+
+
+def banner(tone: Tone, gist: str, text: object = "", run: str = "") -> None:
+    gist += "" if gist.endswith((".", ":")) else "."
+    template = '<div class="sr-banner sr-{}"><span><b>{} {}</b> {}</span>{}</div>'
+    html(template, tone, _SIGNS[tone], gist, text, command(run) or "")
 
 
 def empty(text: str, run: str = "") -> None:
@@ -133,30 +138,33 @@ def cards(*figures: tuple[str, object, object]) -> None:
 
 
 def log_lines(lines: Iterable[str]) -> None:
-    st.code(inert("\n".join(lines)), language=None, wrap_lines=True)
+    html('<pre class="sr-log">{}</pre>', "\n".join(lines))
 
 
-def download(title: str, items: Sequence[T], columns: Mapping[str, Callable[[T], object]]) -> None:
+def csv_button(name: str, items: Sequence[T], columns: Columns[T]) -> None:
+    if items:
+        st.download_button(
+            "↓ CSV",
+            lambda: _csv(items, columns),
+            f"steadyrun-{name}.csv",
+            "text/csv",
+            key=f"csv-{name}",
+            on_click="ignore",
+            type="tertiary",
+        )
+
+
+def download(title: str, items: Sequence[T], columns: Columns[T]) -> None:
     """A heading, with a button for all of `items` as CSV."""
     with st.container(horizontal=True, vertical_alignment="bottom", wrap=False):
         heading(title)
-        if items:
-            name = title.lower().replace(" ", "-")
-            st.download_button(
-                "↓ CSV",
-                lambda: _csv(items, columns),
-                f"steadyrun-{name}.csv",
-                "text/csv",
-                key=f"csv-{name}",
-                on_click="ignore",
-                type="tertiary",
-            )
+        csv_button("-".join(re.findall(r"\w+", title.lower())), items, columns)
 
 
 def table(
     title: str,
     items: Sequence[T],
-    columns: Mapping[str, Callable[[T], object]],
+    columns: Columns[T],
     nothing: str,
     most: int = 25,
 ) -> None:
@@ -184,7 +192,7 @@ def _shown(value: object) -> object:
     return _NOTHING if value is None or value == "" else value
 
 
-def _csv(items: Sequence[T], columns: Mapping[str, Callable[[T], object]]) -> str:
+def _csv(items: Sequence[T], columns: Columns[T]) -> str:
     rows = [[cell(item) for cell in columns.values()] for item in items]
     units = [
         next((cell.unit for cell in column if isinstance(cell, Cell)), "")

@@ -147,7 +147,7 @@ def _heat_map(profile: Profile) -> None:
     text = f"▲ and ▼ mark figures that are {_STANDS_OUT} times above or below the median node's."
     if len(profile.per_node) > _MOST_NODES:
         text += f" Shown are the {_MOST_NODES} nodes that took longest."
-    markup.note(text)
+    markup.lead(text)
     base = alt.Chart(charts.data(_cells(profile))).encode(
         alt.X("node:N", title=None).axis(labelAngle=-60, labelOverlap=False, labelFontSize=10),
         alt.Y("figure:N", title=None, sort=list(_FIGURES)),

@@ -107,7 +107,7 @@ def _over_time(checkpoints: Sequence[Checkpoint]) -> str | None:
         slowest = sorted(drawn, key=lambda one: one.duration)[-_MOST_DRAWN // 3 :]
         drawn = [*{*slowest, *drawn[:: len(drawn) // (2 * _MOST_DRAWN // 3) + 1]}]
         text += f" Drawn are the slowest {len(slowest)} and an even sample of the rest."
-    markup.note(text)
+    markup.lead(text)
     rows = charts.data(
         {
             "id": one.id,
@@ -128,7 +128,7 @@ def _over_time(checkpoints: Sequence[Checkpoint]) -> str | None:
     start, end = checkpoints[0].start, checkpoints[-1].end
     margin = 0.01 * (end - start)
     chart = (
-        alt.Chart(rows, height=300)
+        alt.Chart(rows, height=340)
         .mark_point(size=55, strokeWidth=1.5, opacity=0.9, cursor="pointer")
         .encode(
             charts.time_axis("time", start - margin, end + margin),

@@ -89,7 +89,7 @@ def _figures(frame: Frame, fleet: Fleet, risks: Sequence[_Risk], jobs: int) -> N
     report = goodput(records)
     markup.cards(
         ("Nodes in service", f"{serving:,} of {len(fleet.nodes):,}", f"{out} excluded"),
-        ("Open incidents", len(fleet.incidents), f"{exclusions} at the level of exclusion"),
+        ("Open incidents", len(fleet.incidents), counted(exclusions, "exclusion")),
         ("Jobs at risk", len(risks) if frame.heartbeat else None, f"of {counted(jobs, 'job')}"),
         ("Spares left", frame.heartbeat and frame.heartbeat.spares, "ready, open and idle"),
         (
@@ -111,33 +111,31 @@ def _for_a_person(frame: Frame, backlogs: Sequence[outbox.Backlog]) -> None:
     for one in backlogs:
         if one.refused or frame.last - one.oldest_at > _LATE_ALERT:
             lead = f"Alerts do not reach {one.receiver}."
-            text = f"Since {say_time(one.oldest_at)}: {one.waiting} waiting, {one.refused} refused."
-            banner("warn", lead, f"{text} {one.error}", "steadyrun alert test")
+            facts = (
+                f"Since {say_time(one.oldest_at)}: {one.waiting} waiting, {one.refused} refused."
+            )
+            banner("warn", lead, f"{facts} {one.error}", "steadyrun alert test")
 
 
 def _node_map(fleet: Fleet) -> None:
-    title = st.container()
-    with st.container(horizontal=True):
-        typed = search("Node or job")
-        chosen = choice("State", "state", [state.label for state in NodeState], "Any")
-    nodes = [
-        node
-        for node in fleet.nodes
-        if chosen in (None, fleet.state(node).label)
-        and any(typed in name.casefold() for name in (node.name, *node.jobs))
-    ]
-    with title:
-        markup.download(
-            "Nodes",
-            nodes,
-            {
-                "Node": lambda node: node.name,
-                "State": lambda node: fleet.state(node).label,
-                "Why": fleet.why,
-                "GPUs": lambda node: node.gpus,
-                "Jobs": lambda node: " ".join(node.jobs),
-            },
-        )
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        markup.heading("Nodes")
+        typed = search("Node or job", labelled=False)
+        chosen = choice("State", "state", [s.label for s in NodeState], "Any state", labelled=False)
+        nodes = [
+            node
+            for node in fleet.nodes
+            if chosen in (None, fleet.state(node).label)
+            and any(typed in name.casefold() for name in (node.name, *node.jobs))
+        ]
+        columns: markup.Columns[FleetNode] = {
+            "Node": lambda node: node.name,
+            "State": lambda node: fleet.state(node).label,
+            "Why": fleet.why,
+            "GPUs": lambda node: node.gpus,
+            "Jobs": lambda node: " ".join(node.jobs),
+        }
+        markup.csv_button("nodes", nodes, columns)
     if not fleet.nodes:
         markup.empty("No GPU node has been seen yet. To find out why, run", "steadyrun doctor")
     elif not nodes:

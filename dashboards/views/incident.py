@@ -18,6 +18,7 @@ from runbooks.library import for_incident
 from steadyrun.alerts.advice import next_step
 from steadyrun.reports.goodput import goodput
 from steadyrun.reports.records import Records
+from steadyrun.runbook import REMEDIES
 from steadyrun.store.actions import ActionRecord, Result
 from steadyrun.store.checkpoints import read_pauses
 from steadyrun.store.lookups import IncidentFile
@@ -33,9 +34,7 @@ ACTION_COLUMNS: dict[str, Callable[[ActionRecord], object]] = {
     "Result": lambda one: badge(*_RESULTS[one.result]),
     "Action": lambda one: one.action,
     "On": lambda one: one.target,
-    "Why": lambda one: incident_link(
-        "; ".join(filter(None, [one.reason, one.error])), one.incident
-    ),
+    "Why": lambda one: incident_link(_why(one), one.incident),
 }
 
 
@@ -53,9 +52,13 @@ def show(frame: Frame, file: IncidentFile) -> None:
     _evidence(file)
     nothing = "Nothing. A watch calls for no action, and neither does a kind that only alerts."
     nothing = nothing if frame.heartbeat else "Nothing: this is a replay."
-    table("What was done, and why", file.actions[::-1], ACTION_COLUMNS, nothing)
+    table("What was done, and why", file.actions[::-1], ACTION_COLUMNS | {"Why": _why}, nothing)
     name = for_incident(incident.kind, incident.code, fleet=incident.scope is Scope.FLEET)
     runbook.embed(name)
+
+
+def _why(action: ActionRecord) -> str:
+    return "; ".join(filter(None, [action.reason, action.error]))
 
 
 def _figures(frame: Frame, file: IncidentFile) -> None:
@@ -70,12 +73,9 @@ def _figures(frame: Frame, file: IncidentFile) -> None:
         recovery = duration(recovered - stopped), "from the stop to new progress"
     else:
         recovery = None, "no progress yet" if struck else "no job was stopped for it"
+    where: tuple[str, object, object]
     if incident.scope is Scope.NODE:
-        where: tuple[str, object, object] = (
-            "Node",
-            markup.node_link(incident.subject),
-            incident.kind,
-        )
+        where = "Node", markup.node_link(incident.subject), f"remedy: {REMEDIES[incident.remedy]}"
     else:
         where = "Nodes", len(incident.nodes), listed(incident.nodes)
     markup.cards(
@@ -107,20 +107,21 @@ def _gpu_hours(frame: Frame, file: IncidentFile) -> float | None:
 
 def _what_is_left(frame: Frame, file: IncidentFile) -> None:
     incident = file.incident
-    notices = frame.heartbeat.notices if frame.heartbeat else ()
-    for notice in (one for one in notices if one.incident == incident.id):
+    if frame.heartbeat is None:
+        text = f"{REMEDIES[incident.remedy]}. This is a replay, so nothing was done."
+        markup.banner("info", "Remedy:", text)
+        return
+    for notice in (one for one in frame.heartbeat.notices if one.incident == incident.id):
         tone: Tone = "bad" if notice.page else "warn"
         markup.banner(tone, notice.summary, notice.next_step, notice.command)
     excluded = any(one.released_at is None for one in file.exclusions)
     if incident.ended_at is None and incident.scope is Scope.NODE:
         excluded = incident.subject in frame.fleet().exclusion_of
     step = next_step(incident, excluded=excluded, enforce=frame.enforce, scheduler=frame.scheduler)
-    markup.banner(
-        "info" if step.command or not incident.ended_at else "good",
-        "Next step.",
-        step.text,
-        step.command,
-    )
+    if incident.ended_at is None or excluded:
+        markup.banner("info", "Next step.", step.text, step.command)
+    else:
+        markup.banner("good", "Nothing is left to do here.", "The evidence no longer holds.")
 
 
 def _timeline(steps: Sequence[Step], onset: float) -> None:

@@ -1,7 +1,6 @@
 """Incidents: the list, or with `?id=` one of them."""
 
 from collections import Counter
-from collections.abc import Callable
 
 import streamlit as st
 
@@ -15,7 +14,7 @@ from steadyrun.runbook import REMEDIES
 from steadyrun.store.incidents import incidents_since
 from steadyrun.store.lookups import incident_file
 
-INCIDENT_COLUMNS: dict[str, Callable[[Incident], object]] = {
+INCIDENT_COLUMNS: markup.Columns[Incident] = {
     "Detected": lambda one: moment(one.detected_at),
     "Level": level_badge,
     "On": lambda one: node_link(one.subject) if one.scope is Scope.NODE else one.subject,

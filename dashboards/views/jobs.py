@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import altair as alt
 import streamlit as st
 
-from collector.clock import say_duration, say_time
-from dashboards import charts, markup
+from collector.clock import say_time
+from dashboards import markup
 from dashboards.frame import Frame, choice, open_frame
 from dashboards.markup import (
     Cell,
@@ -20,24 +19,18 @@ from dashboards.markup import (
     table,
     whole,
 )
+from dashboards.views import chains
 from recovery.history import Attempt, Outcome, Stage
 from recovery.planner.words import command, counted
 from steadyrun.reports.goodput import Goodput, JobGoodput, cause_of, goodput
 from steadyrun.reports.records import Records, read_records
 from steadyrun.reports.retries import retries
-from steadyrun.reports.timeline import Part, interrupted, spans
+from steadyrun.reports.timeline import Part, interrupted
+from steadyrun.store.database import Store
 from steadyrun.store.history import load_rank_logs
 from steadyrun.store.lookups import job_names
 
-_MOST_JOBS, _MOST_SPANS = 12, 4000
-_COLOURS = {
-    Part.USEFUL: "#a7d8c5",
-    Part.CHECKPOINTING: charts.BLUE,
-    Part.LOST: charts.RED,
-    Part.DETECTION: charts.PINK,
-    Part.WAITING: charts.ORANGE,
-    Part.RESTART: charts.SKY,
-}
+_MOST_JOBS = 12
 _MEANINGS = {
     Part.USEFUL: "Work that was kept",
     Part.CHECKPOINTING: "The GPUs stood still for a save",
@@ -54,24 +47,50 @@ def show() -> None:
     with st.container(horizontal=True), frame.store.reading() as session:
         since = frame.period()
         job = choice("Job", "job", job_names(session, since), "All")
-    records = read_records(frame.store, since)
-    if job:
-        records = replace(
-            records,
-            attempts=[one for one in records.attempts if str(one.job) == job],
-            checkpoints=[one for one in records.checkpoints if one.job == job],
+    records, report = _report(frame, since)
+    if records.until < frame.last:
+        markup.note(
+            f"A period this long is worked out less often. As of {say_time(records.until)}."
         )
+    if job:
+        records = _only(records, [job])
+        # The best interval rests on the failure rate of the whole fleet.
+        report = replace(goodput(records), intervals=report.intervals)
     if not records.attempts:
         text = "No job ran in this period. Choose a longer one. Jobs are recorded only by"
         markup.empty(text, "steadyrun run")
         return
-    report = goodput(records)
     _figures(records, report)
     if job:
         _last_failure(frame, records.attempts)
-    _timelines(records, [one.job for one in report.jobs])
+    markup.heading("Chains")
+    chains.show(_only(records, [one.job for one in report.jobs[:_MOST_JOBS]]), len(report.jobs))
     _split(report)
     _attempts(records)
+
+
+def _report(frame: Frame, since: float) -> tuple[Records, Goodput]:
+    days = (frame.last - since) / 86400
+    if days <= 8:
+        records = read_records(frame.store, since)
+        return records, goodput(records)
+    return _long_report((frame.store.name, round(days)), frame.store, since)
+
+
+@st.cache_resource(ttl=600, max_entries=2, show_spinner=False)
+def _long_report(key: tuple[str, int], _store: Store, _since: float) -> tuple[Records, Goodput]:
+    """A year has too many saves to read at each refresh."""
+    records = read_records(_store, _since)
+    return records, goodput(records)
+
+
+def _only(records: Records, jobs: Sequence[str]) -> Records:
+    return replace(
+        records,
+        attempts=[one for one in records.attempts if str(one.job) in jobs],
+        saves={job: records.saves[job] for job in jobs if job in records.saves},
+        checkpoints=[one for one in records.checkpoints if one.job in jobs],
+    )
 
 
 def _figures(records: Records, report: Goodput) -> None:
@@ -105,7 +124,7 @@ def _last_failure(frame: Frame, attempts: Sequence[Attempt]) -> None:
     if last is None:
         return
     stuck = last is attempts[-1] and last.stage is Stage.GAVE_UP
-    lead = f"{'Gave up after' if stuck else 'Last failure:'} attempt {last.number}, {last.reason}."
+    lead = f"Attempt {last.number} failed{', and is not retried' * stuck}: {last.reason}"
     runbook = markup.link(f"Runbook: {cause_of(last)}", "runbooks", name=f"cause-{cause_of(last)}")
     markup.banner(
         "bad" if stuck else "plain", lead, runbook, command("retry", last.job) if stuck else ""
@@ -120,83 +139,6 @@ def _last_failure(frame: Frame, attempts: Sequence[Attempt]) -> None:
             markup.log_lines([tails[rank]])
 
 
-def _timelines(records: Records, jobs: Sequence[str]) -> None:
-    shown = jobs[:_MOST_JOBS]
-    found = [span for span in spans(records) if str(span.attempt.job) in shown]
-    if not found:
-        return
-    found = sorted(found, key=lambda span: span.end)[-_MOST_SPANS:]
-    start, end = min(span.start for span in found), found[-1].end
-    markup.heading("Chains")
-    which = f"The {len(shown)} of {len(jobs):,} jobs that wasted most. " * (len(jobs) > len(shown))
-    markup.note(
-        f"{which}Thin bars are useful work, thick ones time lost. ▼ marks each interruption."
-    )
-    rows = charts.data(
-        {
-            "job": str(span.attempt.job),
-            "part": span.part,
-            "start": span.start * 1000,
-            "end": span.end * 1000,
-            "thickness": 10 if span.part is Part.USEFUL else 20,
-            "attempt": span.attempt.number,
-            "from": say_time(span.start),
-            "lasted": say_duration(span.end - span.start),
-        }
-        for span in found
-    )
-    x = charts.time_axis("start", start, end)
-    y = alt.Y("job:N", title=None, scale=alt.Scale(domain=sorted(set(rows.job)))).axis(
-        labelLimit=260
-    )
-    colours = charts.scale({p: c for p, c in _COLOURS.items() if p is not Part.CHECKPOINTING})
-    layers = [
-        alt.Chart(rows)
-        .mark_bar(yOffset=12, minBandSize=1)
-        .encode(
-            x,
-            y,
-            alt.X2("end:T"),
-            alt.Size("thickness:Q", scale=None),
-            alt.Color("part:N", scale=colours, legend=alt.Legend(title=None, orient="top")),
-            tooltip=["job:N", "attempt:Q", "part:N", "from:N", "lasted:N"],
-        ),
-        *_causes(records.attempts, shown, start, end, x, y),
-    ]
-    charts.draw(alt.layer(*layers), height=110 + 62 * rows.job.nunique())
-
-
-def _causes(
-    attempts: Sequence[Attempt], jobs: Sequence[str], start: float, end: float, x: alt.X, y: alt.Y
-) -> list[alt.Chart]:
-    rows = []
-    labelled_at: dict[str, float] = {}
-    for one in attempts:
-        job, at = str(one.job), one.failed_at or one.ended_at or 0
-        if job in jobs and interrupted(one) and start <= at <= end:
-            has_room = at - labelled_at.get(job, -end) > 0.055 * (end - start)
-            labelled_at |= {job: at} if has_room else {}
-            cause = cause_of(one)
-            rows.append(
-                {
-                    "job": job,
-                    "start": at * 1000,
-                    "cause": cause,
-                    "why": one.reason,
-                    "label": cause * has_room,
-                }
-            )
-    if not rows:
-        return []
-    base = alt.Chart(charts.data(rows)).encode(x, y, tooltip=["job:N", "cause:N", "why:N"])
-    return [
-        base.mark_point(
-            shape="triangle-down", filled=True, color=charts.GREY, opacity=1, size=60, yOffset=-3
-        ),
-        base.mark_text(dy=-15, color=charts.GREY, fontWeight="bold").encode(text="label:N"),
-    ]
-
-
 def _split(report: Goodput) -> None:
     total = report.gpu_hours.total or 1
 
@@ -207,7 +149,9 @@ def _split(report: Goodput) -> None:
             list(Part),
             {
                 "Part": str,
-                "Share": lambda part: markup.bar(report.gpu_hours[part] / total, _COLOURS[part]),
+                "Share": lambda part: markup.bar(
+                    report.gpu_hours[part] / total, chains.COLOURS[part]
+                ),
                 "GPU-hours": lambda part: whole(report.gpu_hours[part]),
                 "Meaning": _MEANINGS.get,
             },
@@ -239,6 +183,7 @@ def _split(report: Goodput) -> None:
             ),
         },
         "No job has started yet.",
+        most=_MOST_JOBS,
     )
     for text in report.notes:
         markup.note(text)

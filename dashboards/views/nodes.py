@@ -1,7 +1,5 @@
 """Nodes: which are out of service, which keep failing, and with `?node=` one node's history."""
 
-from collections.abc import Callable
-
 import streamlit as st
 
 from collector.clock import say_duration
@@ -20,7 +18,7 @@ from steadyrun.runbook import REMEDIES
 from steadyrun.store.fleet import FleetNode
 from steadyrun.store.lookups import node_file
 
-_HISTORY_COLUMNS: dict[str, Callable[[Exclusion], object]] = {
+_HISTORY_COLUMNS: markup.Columns[Exclusion] = {
     "Excluded": lambda one: moment(one.excluded_at),
     "Node": lambda one: node_link(one.node),
     "Why": lambda one: incident_link(one.reason, one.incident),
@@ -79,7 +77,7 @@ def _all_nodes(fleet: Fleet, records: Records, ranking: Offenders) -> None:
             "Faults": lambda one: whole(one.faults),
             "Last fault": lambda one: moment(one.last_fault),
             "Causes": lambda one: ", ".join(f"{cause} ×{count}" for cause, count in one.causes),
-            "Time out": lambda one: duration(one.downtime),
+            "Out of service": lambda one: duration(one.downtime),
         },
         "No node has had a fault yet. The command steadyrun report nodes ranks a list of your own.",
         most=15,
@@ -118,7 +116,7 @@ def _one_node(frame: Frame, fleet: Fleet, node: FleetNode, ranking: Offenders) -
         waits = f" It waits for {exclusion.waits_for}." if exclusion.waits_for else ""
         text = f"The remedy: {REMEDIES[exclusion.remedy]}.{waits}"
         markup.banner(
-            state_of(exclusion).tone, f"{exclusion.reason}.", text, command("release", node.name)
+            state_of(exclusion).tone, exclusion.reason, text, command("release", node.name)
         )
     table(
         "Incidents",

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import altair as alt
+import streamlit as st
 
 from collector.clock import say_time
 from dashboards import charts, markup
-from detectors.findings import Incident, Kind, Trace
+from detectors.findings import Incident, Kind, Scope, Trace
 
-_MOST_CHARTS = 4
+_MOST_CHARTS, _HEIGHT = 3, 175
 
 
 def show(incident: Incident, traces: Sequence[Trace]) -> None:
@@ -32,15 +33,18 @@ def show(incident: Incident, traces: Sequence[Trace]) -> None:
             "No samples were kept with it. To see which signals exist, run", "steadyrun doctor"
         )
         return
-    markup.note("The line is this node, and the grey band its peers. A gap means no samples.")
+    node = "this node" if incident.scope is Scope.NODE else "one of the nodes"
+    markup.lead(f"The line is {node}, the grey band its peers. A gap means no samples.")
     start = min(trace.times[0] for trace in traces)
     end = max(incident.detected_at, *(trace.times[-1] for trace in traces))
     end += 0.02 * (end - start)
     marks = _marks(incident, start, end)
     for trace in traces[:_MOST_CHARTS]:
-        charts.draw(_chart(trace, marks, start, end), height=190)
-    if len(traces) > _MOST_CHARTS:
-        markup.note(f"The CSV has {len(traces) - _MOST_CHARTS} more signals.")
+        charts.draw(_chart(trace, marks, start, end), height=_HEIGHT)
+    more = traces[_MOST_CHARTS:]
+    if more and st.toggle(f"All {len(traces)} signals", key="all_signals", bind="query-params"):
+        for trace in more:
+            charts.draw(_chart(trace, marks, start, end), height=_HEIGHT)
 
 
 def _marks(incident: Incident, start: float, end: float) -> list[dict[str, object]]:
@@ -57,8 +61,8 @@ def _marks(incident: Incident, start: float, end: float) -> list[dict[str, objec
             near = next((known for known in labels if at - known < 0.02 * (end - start)), at)
             labels[near].append(label)
     return [
-        {"time": at * 1000, "label": ", ".join(dict.fromkeys(texts)), "row": 8 + 13 * (index % 3)}
-        for index, (at, texts) in enumerate(labels.items())
+        {"time": at * 1000, "label": ", ".join(dict.fromkeys(texts)), "row": -7 if index % 2 else 8}
+        for index, (at, texts) in enumerate(labels.items(), 1)
     ]
 
 
@@ -71,9 +75,9 @@ def _chart(
         for at, value, low, high in samples
     ).astype({"value": float, "low": float, "high": float})
     x = charts.time_axis("time", start, end).title(None)
-    y = alt.Y("value:Q", title=trace.unit or None, scale=alt.Scale(zero=False)).axis(format="~s")
-    if rows[["value", "high"]].abs().max().max() < 10_000:
-        y = y.axis(format="~r")
+    large = rows[["value", "high"]].abs().max().max() >= 10_000
+    axis = alt.Axis(format="~s" if large else "~r", minExtent=42, tickCount=4)
+    y = alt.Y("value:Q", title=trace.unit or None, scale=alt.Scale(zero=False), axis=axis)
     hover = ["when:N", alt.Tooltip("value:Q", format=",.4~r")]
     base = alt.Chart(rows).encode(x)
     marked = alt.Chart(charts.data(marks)).encode(x)
@@ -89,4 +93,4 @@ def _chart(
                 alt.Y("row:Q", scale=None, axis=None), text="label:N"
             ),
         ]
-    return alt.LayerChart(layer=layers, title=alt.Title(name, fontSize=13, offset=6))
+    return alt.LayerChart(layer=layers, title=alt.Title(name, fontSize=13, offset=0))

@@ -17,8 +17,9 @@ class Step:
 def next_step(incident: Incident, *, excluded: bool, enforce: bool, scheduler: str) -> Step:
     remedy, subject = REMEDIES[incident.remedy], quote(incident.subject)
     if incident.scope is Scope.NODE and excluded:
+        when = "When there is time" if incident.ended_at is None else "If nobody has yet"
         return Step(
-            f"Nothing urgent: the node takes no new jobs. When there is time, {remedy}. "
+            f"Nothing urgent: the node takes no new jobs. {when}, {remedy}. "
             "It returns by itself after probation, or sooner if you release it.",
             command("release", incident.subject, "--reason", "repaired"),
         )

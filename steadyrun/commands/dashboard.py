@@ -1,5 +1,6 @@
 """`steadyrun dashboard`"""
 
+import gc
 import ipaddress
 import signal
 import socket
@@ -11,7 +12,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from threading import Thread
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -70,7 +71,7 @@ def serve(
     public = settings.alerts.dashboard_url
     options = {"server.address": address, "server.port": port}
     options["server.corsAllowedOrigins"] = [f"{public.scheme}://{public.host}"]
-    if claim(address, port).is_loopback:
+    if _claim(address, port).is_loopback:
         # Otherwise any web page could read the dashboard, by pointing its own name at 127.0.0.1.
         options["server.allowedHosts"] = ["localhost", "127.0.0.1", "::1", address, public.host]
     host = {"0.0.0.0": "localhost", "::": "localhost"}.get(address, address)
@@ -87,14 +88,14 @@ def serve(
     package = find_spec("dashboards")
     assert package
     script = Path(str(package.origin)).with_name("app.py")
-    given = {"steadyrun": {"database": database, "scheduler": settings.scheduler}}
+    given: dict[str, Any] = {"steadyrun": {"database": database, "scheduler": settings.scheduler}}
     # The server shuts down on these, then raises them again.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: sys.exit(0))
     streamlit.App(script, secrets=given, lifespan=started).run(config=_STREAMLIT | options)
 
 
-def claim(address: str, port: int) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+def _claim(address: str, port: int) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
     """Check that the dashboard could listen there."""
     try:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
@@ -111,5 +112,8 @@ def _prepare(url_to_open: str | None) -> None:
     """The first visitor should not wait for these imports."""
     for module in ("pandas", "altair", "scipy.special", "steadyrun.reports.retries"):
         import_module(module)
+    # A page builds many small records, and each full collection would walk these modules again.
+    gc.freeze()
+    gc.set_threshold(50_000)
     if url_to_open:
         webbrowser.open(url_to_open)

@@ -21,7 +21,7 @@ _SETTLED = """() =>
 
 class Dashboard(Process):
     def __init__(self, database, folder):
-        port = free_port()
+        self.port = port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         command = [STEADYRUN, "dashboard", "--database", database, "--port", port]
         ready = answers(f"{self.url}/_stcore/health")
@@ -47,3 +47,8 @@ def settled(page):
 def visit(page, url):
     page.goto(url, timeout=120_000)
     return settled(page)
+
+
+def errors_on(page):
+    shown = "[data-testid=stException], [data-testid=stAlert], [role=dialog]"
+    return page.locator(shown).or_(page.get_by_text("The store cannot be read")).all_inner_texts()
