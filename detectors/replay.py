@@ -1,7 +1,7 @@
 """A recording, put through the judge that the operator uses."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,8 +25,6 @@ class Replay:
     signals: set[str] = field(default_factory=set)
     gaps: list[tuple[float, float]] = field(default_factory=list)
     """Times in which nothing at all was sampled."""
-    node_seconds: float = 0
-    """How much was watched: the time covered by samples, added up over nodes."""
 
 
 def replay(
@@ -38,13 +36,15 @@ def replay(
     ignored: Collection[Kind] = frozenset(),
     with_traces: bool = False,
 ) -> Replay:
-    """Events are in time order. `end` is the recording's, which a log may have after its samples."""
+    """Events are in time order. A log may go on to an `end` after the last sample."""
     judge, result = Judge(limits, ignored=ignored), Replay()
     incidents: dict[str, Incident] = {}
     queue = deque(events)
 
     def advance(chunk: Telemetry | None, until: float) -> None:
-        due = [queue.popleft() for _ in _while_due(queue, until)]
+        due = []
+        while queue and queue[0].time <= until:
+            due.append(queue.popleft())
         for incident in judge.advance(chunk, due, until if chunk is None else None):
             before = incidents.get(incident.id)
             incidents[incident.id] = incident
@@ -57,22 +57,15 @@ def replay(
     for chunk in chunks:
         if len(chunk.times):
             advance(chunk, float(chunk.times[-1]))
-            _note_coverage(result, chunk, last, len(judge.reporting) or len(chunk.nodes))
+            _note_coverage(result, chunk, last)
             last = float(chunk.times[-1])
     advance(None, max(end or 0, last or 0, events[-1].time if events else 0))
     result.incidents = sorted(incidents.values(), key=lambda each: (each.detected_at, each.id))
     return result
 
 
-def _while_due(queue: deque[Event], until: float) -> Iterator[None]:
-    while queue and queue[0].time <= until:
-        yield
-
-
-def _note_coverage(result: Replay, chunk: Telemetry, last: float | None, nodes: int) -> None:
+def _note_coverage(result: Replay, chunk: Telemetry, last: float | None) -> None:
     result.signals.update(chunk.series)
     times = np.append(chunk.times[0] if last is None else last, chunk.times)
-    elapsed = np.diff(times)
-    is_gap = elapsed > max(_SHORTEST_GAP, 3 * chunk.step)
+    is_gap = np.diff(times) > max(_SHORTEST_GAP, 3 * chunk.step)
     result.gaps += zip(times[:-1][is_gap].tolist(), times[1:][is_gap].tolist(), strict=True)
-    result.node_seconds += float(elapsed[~is_gap].sum()) * nodes

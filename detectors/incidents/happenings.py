@@ -234,6 +234,8 @@ class Happenings:
         was_the_remedy = any(
             each.finding.urgency is not Urgency.NONE or each.finding.remedy in _CURED_BY_REBOOT
             for each in standings
+            # A node that goes dark under a job and comes back by itself has crashed.
+            if not (reboot.in_use and each.finding.kind is Kind.SILENT)
         )
         cured = [
             each

@@ -92,11 +92,11 @@ def _is_among(new: Entry, entries: Iterable[Entry], lag: float, cleared_at: floa
         same_device = old.device == new.device or old.device.isdigit() != new.device.isdigit()
         if not same_device or (old.time < cleared_at) != (new.time < cleared_at):
             continue
+        reach, is_graver = lag + _SAME_MOMENT, new.logged and new.gravity > old.gravity
         if old.logged and new.logged:
             if abs(old.time - new.time) <= _SAME_MOMENT and old.gravity == new.gravity:
                 return True
-        elif old.time - lag - _SAME_MOMENT <= new.time <= old.until + lag + _SAME_MOMENT:
-            # Only the log's line says whether some Xids are fatal.
-            if not new.logged or new.gravity <= old.gravity:
-                return True
+        # Only the log's line says whether some Xids are fatal, and then it is news.
+        elif old.time - reach <= new.time <= old.until + reach and not is_graver:
+            return True
     return False

@@ -17,9 +17,10 @@ _POWER_CAP_REASON = 0x4
 # GPUs that wait for a slow sibling are far from busy, but still run at full clock.
 _IN_USE_PERCENT = 10
 _WARM_BELOW_HOT = 10
+_VERY_HOT_ABOVE = 5
 # A GPU at its power cap slows down by design, and draws more than those that are not.
 _MORE_POWER = 1.15
-_BELOW_PEAK_POWER = 0.85
+_NEAR_PEAK_POWER = 0.75
 
 
 def thermal_throttling(seen: Seen, limits: Limits) -> Iterator[Claim]:
@@ -41,10 +42,13 @@ def thermal_throttling(seen: Seen, limits: Limits) -> Iterator[Claim]:
     if not (hot & busy)[seen.new].any():
         return
     power, peers, peak = seen["gpu_power"], seen.peers(fastest), seen.peak("sm_clock")
-    uncapped = (power < _BELOW_PEAK_POWER * seen.peak("gpu_power")) | _reason(
-        seen, _THERMAL_REASONS
+    # Heat lowers a GPU's power along with its clock. The power cap keeps it at its peak.
+    uncapped = ~(power >= _NEAR_PEAK_POWER * seen.peak("gpu_power")) & ~_reason(
+        seen, _POWER_CAP_REASON
     )
-    behind_siblings = clock < limits.throttled_share * siblings
+    uncapped |= (core >= limits.hot_celsius + _VERY_HOT_ABOVE) | _reason(seen, _THERMAL_REASONS)
+    draws_more = power > _MORE_POWER * seen.siblings(only(power, in_use & lagging))
+    behind_siblings = (clock < limits.throttled_share * siblings) & (uncapped | ~draws_more)
     behind_peers = (fastest < limits.throttled_share * peers) & uncapped
     behind_itself = (clock < limits.held_share * peak) & uncapped
     shows = hot & busy & (behind_siblings | behind_peers | behind_itself)
@@ -86,7 +90,7 @@ def held_clock(seen: Seen, limits: Limits) -> Iterator[Claim]:
         return
     siblings = seen.siblings(only(working, lagging))
     capped = power > _MORE_POWER * seen.siblings(only(power, busy & lagging))
-    capped |= _reason(seen, _POWER_CAP_REASON) & (power >= _BELOW_PEAK_POWER * highest(power))
+    capped |= _reason(seen, _POWER_CAP_REASON) & (power >= _NEAR_PEAK_POWER * highest(power))
     core = seen["gpu_temperature"]
     hot = (core >= limits.hot_celsius) | (
         seen["gpu_memory_temperature"] >= limits.hot_memory_celsius

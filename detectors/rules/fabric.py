@@ -30,7 +30,8 @@ def link_down(seen: Seen, limits: Limits, work: Work) -> Iterator[Claim]:
     span = seen.span(limits.link_down_for)
 
     def evidence(at: At) -> str:
-        return f"{device_name(seen, 'port_state', at)} was up, and has been down for {say_duration(span)}"
+        port = device_name(seen, "port_state", at)
+        return f"{port} was up, and has been down for {say_duration(span)}"
 
     signals = ("port_state", "port_sent")
     lasting = seen.sustained(down, known(state), span)

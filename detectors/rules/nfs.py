@@ -85,7 +85,8 @@ def _slow(
     def evidence(at: At) -> str:
         return (
             f"{operation} requests to {device_name(seen, signals[0], at)} have taken "
-            f"{latency[at]:,.0f} ms for {say_duration(span)}, against {peers[at]:.3g} ms on its peers"
+            f"{latency[at]:,.0f} ms for {say_duration(span)}, against {peers[at]:.3g} ms "
+            "on its peers"
         )
 
     holds = seen.sustained(shows, known(requests), span)

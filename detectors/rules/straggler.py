@@ -12,7 +12,8 @@ from detectors.rules.sweep import Comparison, history_start
 from detectors.signs import Sign, sign_of
 from detectors.summaries import Summary
 
-CAUSES = (Kind.THERMAL, Kind.HELD_CLOCK, Kind.PCIE, Kind.NVLINK, Kind.PACKET_LOSS, Kind.NFS_SLOW)
+_SLOWING = (Kind.THERMAL, Kind.HELD_CLOCK, Kind.LINK_DOWN, Kind.PACKET_LOSS, Kind.NFS_SLOW)
+CAUSES = (*_SLOWING, Kind.PCIE, Kind.NVLINK)
 _EFFORT = ("tensor_active", "gpu_power", "gpu_utilization")
 _PERIODS = 2
 _KEPT_UP = 0.9
@@ -45,11 +46,13 @@ def straggler(
         return
     ahead = (share >= _KEPT_UP) & (level >= _AHEAD_OF_PEERS * seen.peers(level))
     flat_out = ahead.all(axis=0)[:, :, 0] & slowed
-    has_cause = np.array([node in causes for node in seen.nodes]) & slowed.any(axis=1)
-    suspect = flat_out.any(axis=1) | has_cause
-    few = np.bincount(seen.jobs, suspect) <= np.maximum(1, _FEW * np.bincount(seen.jobs))
-    for index in np.flatnonzero(suspect & few[seen.jobs]).tolist():
-        node, works = seen.nodes[index], bool(flat_out[index].any())
+    works_on = flat_out.any(axis=1)
+    few = np.bincount(seen.jobs, works_on) <= np.maximum(1, _FEW * np.bincount(seen.jobs))
+    has_cause = np.array([causes.get(node) in _SLOWING for node in seen.nodes]) & slowed.any(axis=1)
+    only_one = np.bincount(seen.jobs, has_cause | works_on) == 1
+    named = works_on & few[seen.jobs] | has_cause & only_one[seen.jobs]
+    for index in np.flatnonzero(named).tolist():
+        node, works = seen.nodes[index], bool(works_on[index])
         if node not in working:
             continue
         column = int((flat_out if works else slowed)[index].argmax())

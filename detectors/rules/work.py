@@ -62,7 +62,7 @@ class Work:
 
     @cached_property
     def spinning(self) -> Mask:
-        """A GPU that waits in a collective shows full utilisation, but computes and sends nothing."""
+        """A GPU that waits in a collective looks fully busy, but computes and sends nothing."""
         limit = self.limits.hang_power_share * self.peak_power
         busy = self.utilization >= self.limits.busy_percent
         maybe = busy & (self.power < _CONFIRMING_POWER * limit)

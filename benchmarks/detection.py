@@ -1,0 +1,71 @@
+"""Detection on simulated 63-node clusters. It says nothing about real ones."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from benchmarks.figures import Figure, report
+from detectors.findings import Incident, Scope
+from detectors.limits import Limits
+from detectors.replay import replay
+from steadyrun.simulation.faults import Fault, FaultKind
+from steadyrun.simulation.kernel import events
+from steadyrun.simulation.recording import chunks
+from steadyrun.simulation.scenario import scenario
+from steadyrun.simulation.script import Script
+
+SEEDS = 12
+NODES, HOURS = 63, 24
+
+
+def incidents_of(script: Script) -> list[Incident]:
+    logged = events(script, script.start, script.end)
+    return replay(chunks(script, seconds=7200), logged, Limits()).incidents
+
+
+def delay(fault: Fault, incidents: Sequence[Incident]) -> float | None:
+    """Until it had the verdict that it should have, under the right kind."""
+    for incident in incidents:
+        at = incident.exclude_at if fault.truth.excludes else incident.detected_at
+        is_it = incident.subject == fault.node and at is not None and at >= fault.start
+        if is_it and at and fault.truth.finding in {each.kind for each in incident.findings}:
+            return at - fault.start
+    return None
+
+
+def false_alarms(script: Script, incidents: Sequence[Incident]) -> list[Incident]:
+    began = {fault.node: fault.start for fault in script.faults}
+    return [
+        incident
+        for incident in incidents
+        if incident.scope is Scope.NODE
+        and incident.detected_at < began.get(incident.subject, script.end + 1)
+    ]
+
+
+def main() -> None:
+    delays: list[tuple[Fault, float | None]] = []
+    false: list[Incident] = []
+    for seed in range(SEEDS):
+        # A job with many slow faults at once has no usual pace left, so each run gets a third.
+        script = scenario(NODES, HOURS, seed=seed, faults=list(FaultKind)[seed % 3 :: 3])
+        incidents = incidents_of(script)
+        delays += [(fault, delay(fault, incidents)) for fault in script.faults]
+        false += false_alarms(script, incidents)
+    in_time = [
+        after for fault, after in delays if after is not None and after <= fault.truth.within
+    ]
+    exclusions = sum(incident.exclude_at is not None for incident in false)
+    report(
+        Figure("simulated faults found in time", len(in_time), "", at_least=len(delays)),
+        Figure("their median delay", median(in_time) / 60, "min"),
+        Figure(
+            f"false exclusions in {SEEDS * NODES} simulated node-days", exclusions, "", at_most=0
+        ),
+        Figure(
+            "false watches a day on 63 nodes", (len(false) - exclusions) / SEEDS, "", at_most=0.84
+        ),
+    )
+
+
+if __name__ == "__main__":
+    main()
