@@ -12,6 +12,7 @@ from detectors.checkpoints.checkpoint import Checkpoint, CheckpointKind
 # Past the knee, more nodes add less than this share of what the nodes before them gave each.
 _KNEE = 0.5
 _RECENT_SAVES = 20
+_LEAST_COST = 10.0
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,10 @@ def intervals(checkpoints: Iterable[Checkpoint], node_mtbf: float) -> list[Inter
 def _interval(saves: Sequence[Checkpoint], node_mtbf: float) -> Interval:
     last = saves[-1]
     mtbf = node_mtbf / last.nodes
-    # Samples catch a short pause only now and then, so it takes the mean to see it at all.
-    cost = max(1.0, fmean(one.duration if one.paused is None else one.paused for one in saves))
+    # Samples catch a short pause now and then or never, hence the mean and the floor.
+    cost = max(
+        _LEAST_COST, fmean(one.duration if one.paused is None else one.paused for one in saves)
+    )
     gaps = [after.start - before.start for before, after in pairwise(saves)]
     gaps = [
         gap for gap, before in zip(gaps, saves, strict=False) if gap > max(before.duration, cost)

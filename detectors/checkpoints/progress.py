@@ -30,12 +30,13 @@ class Progress:
         """[time, node]: 1 where the node's GPUs compute, 0 where they stand still, else NaN."""
         busiest = np.fmax.reduce(chunk["gpu_utilization"], axis=2)
         tensor = np.fmax.reduce(chunk["tensor_active"], axis=2)
-        # Ranks that wait at a barrier spin at 100%, so the tensor cores are the better witness,
-        # in a job that has used them at all.
+        # Ranks that wait at a barrier spin at 100%, so the tensor cores must agree, in a job that
+        # has used them at all.
         tensors_since = self._first_times(chunk, tensor >= _TENSOR_PERCENT)
         by_tensor = (chunk.times[:, None] >= tensors_since[chunk.jobs]) & ~np.isnan(tensor)
         working = np.where(np.isnan(busiest), np.nan, busiest >= _BUSY_PERCENT)
-        working = np.where(by_tensor, tensor >= _TENSOR_PERCENT, working).astype(np.float32)
+        computing = np.fmin(working, tensor >= _TENSOR_PERCENT)
+        working = np.where(by_tensor, computing, working).astype(np.float32)
         self._note_progress(chunk, working)
         return working
 

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,9 +95,26 @@ class Window:
 
     def forget(self, needed_from: float) -> None:
         """Keep what a burst that began at that time will need."""
-        self._recent = [self._recent[0].between(needed_from - LOOKBACK - 2 * PATIENCE)]
+        recent = self._recent[0].between(needed_from - LOOKBACK - 2 * PATIENCE)
+        self._recent = [_without_the_departed(recent, self._counters[-1])]
         while self._counters and self._counters[0].times[-1] < needed_from:
             self._counters.popleft()
+
+
+def _without_the_departed(recent: Telemetry, newest: Telemetry) -> Telemetry:
+    """Nodes and exports come and go, and a join keeps every one that it has met."""
+    if len(recent.nodes) > len(newest.nodes):
+        seen = [~np.isnan(recent[name]).all(axis=(0, 2)) for name in (*_TRAFFIC, WORKING.name)]
+        recent = recent.of_nodes({*newest.nodes, *compress(recent.nodes, np.any(seen, axis=0))})
+    exports, current = recent.devices(_TRAFFIC[0]), newest.devices(_TRAFFIC[0])
+    if exports == current:
+        return recent
+    kept = np.any([~np.isnan(recent[name]).all(axis=(0, 1)) for name in _TRAFFIC], axis=0)
+    series = {name: each for name, each in recent.series.items() if name not in _TRAFFIC}
+    for name in recent.series.keys() - series.keys() if kept.any() else ():
+        narrowed = recent.series[name].changed(lambda values: values[:, :, kept])
+        series[name] = replace(narrowed, devices=tuple(compress(exports, kept)))
+    return replace(recent, series=series)
 
 
 def _only(chunk: Telemetry, names: Iterable[str]) -> Telemetry:

@@ -45,11 +45,13 @@ class Fault:
     cause: str = ""
     component: str = ""
     evidence: tuple[str, ...] = ()
-    """Our findings, the kernel's lines, and what identifies the parts."""
+    """Our findings, and the kernel's lines."""
     share: float = 1.0
     """Less than one where a job failed on several nodes and nothing says which was at fault."""
     timed: bool = True
     """Whether its source records repairs. If not, having no end does not mean that it lasts."""
+    hardware: frozenset[str] = frozenset()
+    """What identified the node's parts at the time."""
 
     @property
     def diagnosed(self) -> bool:
@@ -119,8 +121,8 @@ def _found(incident: Incident, start: float) -> Fault:
         start,
         None if incident.ended_at is None else max(incident.ended_at, start),
         cause=incident.kind.value if incident.code is None else f"{incident.kind}-{incident.code}",
-        component=", ".join(devices),
-        evidence=tuple(dict.fromkeys([incident.summary, *evidence])),
+        component=", ".join(f"GPU {one}" if one.isdecimal() else one for one in devices),
+        evidence=tuple(dict.fromkeys(evidence or [incident.summary])),
     )
 
 
@@ -133,7 +135,6 @@ def _excluded(exclusion: Exclusion, incident: Incident | None) -> Fault:
     )
     if incident and incident.scope is Scope.NODE:
         fault = _found(incident, exclusion.excluded_at)
-    parts = [f"Parts: {', '.join(sorted(exclusion.hardware))}"] if exclusion.hardware else []
     # Hardware that left the cluster was not repaired, and no longer waits for it.
     gone = exclusion.stage is NodeStage.GONE
     return replace(
@@ -141,5 +142,5 @@ def _excluded(exclusion: Exclusion, incident: Incident | None) -> Fault:
         node=exclusion.node,
         end=None if gone else exclusion.released_at,
         timed=not gone,
-        evidence=(*fault.evidence, *parts),
+        hardware=exclusion.hardware,
     )

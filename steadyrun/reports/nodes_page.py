@@ -1,6 +1,7 @@
 """The nodes report, and one node's evidence for its vendor, laid out."""
 
 import difflib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -24,6 +25,7 @@ from steadyrun.reports.page import (
     Table,
     Unit,
     ranking,
+    time_axis,
 )
 from steadyrun.reports.risk import DAY, HORIZON
 
@@ -80,12 +82,12 @@ def node_page(found: Offenders, name: str) -> Page:
         found.as_of,
         figures={**_figures(found), "nodes": _ranking(found.nodes).data()[rank - 1 : rank]},
         headlines=headlines,
-        tables=[_history(node)],
+        tables=[_history(node), _parts(node)],
         charts=[_outages("When it was out", [node], found)],
         notes=[
             *_notes(found),
-            "Attach the output of nvidia-bug-report.sh and `dcgmi diag -r 3` from the node, and "
-            "the serial numbers from `nvidia-smi -q`.",
+            "Attach the output of three commands on the node: nvidia-bug-report.sh, "
+            "dcgmi diag -r 3, and nvidia-smi -q for the serial numbers.",
         ],
     )
 
@@ -203,6 +205,14 @@ def _history(node: NodeRisk) -> Table:
     return Table("history", "Its faults", columns, rows)
 
 
+def _parts(node: NodeRisk) -> Table:
+    """A part that was there for only some of the faults has been replaced."""
+    present = Counter(part for fault in node.history for part in fault.hardware)
+    columns = [Column("id", "Identity"), Column("faults", "Installed during faults", COUNT)]
+    rows = [{"id": part, "faults": count} for part, count in sorted(present.items())]
+    return Table("parts", "Its parts", columns, rows)
+
+
 def _outages(title: str, nodes: Sequence[NodeRisk], found: Offenders) -> Chart:
     width = (found.as_of - found.since) or 1
     bars = [
@@ -221,6 +231,4 @@ def _outages(title: str, nodes: Sequence[NodeRisk], found: Offenders) -> Chart:
         )
         for node in nodes
     ]
-    digits = 10 if width > 10 * DAY else 16
-    axis = [say_time(found.since + width * share)[:digits] for share in (0, 0.5, 1)]
-    return Chart(title, bars, axis=axis)
+    return Chart(title, bars, axis=time_axis(found.since, found.as_of))

@@ -54,6 +54,8 @@ class Table:
     """Empty if it is only for programs."""
     columns: Sequence[Column]
     rows: Sequence[Row]
+    charted: bool = False
+    """A chart says all of it, so HTML leaves it out."""
 
     @property
     def shown(self) -> list[Column]:
@@ -123,6 +125,11 @@ class Page:
             **{table.key: table.data() for table in self.tables},
             "notes": list(self.notes),
         }
+
+
+def time_axis(since: float, until: float) -> list[str]:
+    digits = 10 if until - since > 10 * 86400 else 16
+    return [say_time(time)[:digits] for time in (since, (since + until) / 2, until)]
 
 
 def ranking(title: str, values: Sequence[tuple[str, float]], unit: Unit, style: str) -> Chart:

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from detectors.checkpoints.checkpoint import Checkpoint
 from detectors.findings import Incident
-from recovery.history import OPEN_STAGES, Attempt, Exclusion
+from recovery.history import OPEN_STAGES, Attempt, Exclusion, Stage
 
 if TYPE_CHECKING:
     from steadyrun.store.database import Store
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Save = tuple[float, float, float | None]
 """Its start, its end, and how long the GPUs stood still if that is known."""
 
+_MOMENTS = ("started_at", "working_at", "checkpoint_at", "failed_at", "detected_at", "ended_at")
 _RECENT = 14 * 86400
 _LONGEST_SAVE = 3 * 3600
 
@@ -39,12 +40,26 @@ class Records:
 
     @cached_property
     def chains(self) -> list[list[Attempt]]:
-        """Each chain's attempts in order, without those that were submitted after the span."""
+        """Each chain's attempts in order, as they stood at `until`."""
         by_chain = defaultdict(list)
-        for attempt in self.attempts:
-            if attempt.submitted_at <= self.until:
-                by_chain[attempt.chain].append(attempt)
-        return [sorted(chain, key=lambda one: one.number) for chain in by_chain.values()]
+        for attempt in sorted(self.attempts, key=lambda one: one.number):
+            by_chain[attempt.chain].append(attempt)
+        return [known for chain in by_chain.values() if (known := _as_known(chain, self.until))]
+
+
+def _as_known(chain: list[Attempt], until: float) -> list[Attempt]:
+    known = [attempt for attempt in chain if attempt.submitted_at <= until]
+    for index, attempt in enumerate(known):
+        later: dict[str, Any] = {
+            name: None for name in _MOMENTS if (getattr(attempt, name) or 0) > until
+        }
+        if "ended_at" in later:
+            later |= {"stage": Stage.LIVE, "outcome": None, "progressed": False}
+        elif index == len(known) - 1 and len(known) < len(chain):
+            later["stage"] = Stage.WAITING
+        if later:
+            known[index] = replace(attempt, **later)
+    return known
 
 
 def read_records(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import pairwise
 from statistics import median
@@ -12,6 +12,8 @@ from steadyrun.reports.estimates import Estimate, proportion
 from steadyrun.reports.goodput import cause_of
 from steadyrun.reports.records import Records
 from steadyrun.reports.timeline import interrupted
+
+_LONG_RUN = 3600
 
 
 class Result(StrEnum):
@@ -73,7 +75,7 @@ class Retries:
 
 def retries(records: Records) -> Retries:
     chains = [
-        _chain(attempts)
+        _chain(_with_progress(attempts, records.until))
         for attempts in records.chains
         if (len(attempts) > 1 or interrupted(attempts[0])) and _reaches(attempts[-1], records.since)
     ]
@@ -89,6 +91,18 @@ def retries(records: Records) -> Retries:
 
 def _reaches(last: Attempt, since: float) -> bool:
     return last.stage in OPEN_STAGES or last.ended_at is None or last.ended_at >= since
+
+
+def _with_progress(attempts: Sequence[Attempt], now: float) -> Sequence[Attempt]:
+    """Where nothing shows progress, as in Slurm's accounting, a long run has to stand for it."""
+    if any(map(_worked, attempts)):
+        return attempts
+    return [
+        replace(one, progressed=True)
+        if one.started_at and (one.failed_at or one.ended_at or now) - one.started_at >= _LONG_RUN
+        else one
+        for one in attempts
+    ]
 
 
 def _chain(attempts: Sequence[Attempt]) -> Chain:

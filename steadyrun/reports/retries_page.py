@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 
 from collector.clock import say_duration
+from steadyrun.reports.goodput import cause_of
 from steadyrun.reports.goodput_page import NO_JOBS
 from steadyrun.reports.page import (
     COUNT,
@@ -24,7 +25,9 @@ from steadyrun.reports.page import (
 )
 from steadyrun.reports.records import Records
 from steadyrun.reports.retries import Chain, RetryFigures, retries
+from steadyrun.reports.timeline import interrupted
 
+_BARS = 12
 _WHO = {"automatic": "Automatic", "manual": "Manual", "scheduler": "By the scheduler"}
 
 
@@ -49,9 +52,14 @@ def retries_page(records: Records) -> Page:
                 "Causes",
                 [Column("cause", "Cause"), Column("attempts", "Attempts ended", COUNT)],
                 [{"cause": cause, "attempts": count} for cause, count in causes],
+                charted=True,
             ),
         ],
-        charts=[_success(used), ranking("Attempts ended, by cause", causes, COUNT, "plain")],
+        charts=[
+            _success(used),
+            _timelines(found.chains, records),
+            ranking("Attempts ended, by cause", causes, COUNT, "plain"),
+        ],
         notes=notes if records.attempts else [NO_JOBS],
     )
 
@@ -133,6 +141,28 @@ def _kinds(kinds: Mapping[str, RetryFigures]) -> Table:
         for kind, figures in kinds.items()
     ]
     return Table("success", "Success by who retried", columns, rows)
+
+
+def _timelines(chains: Sequence[Chain], records: Records) -> Chart:
+    """Each on a scale of its own: side by side on one calendar, most would be slivers."""
+    bars = []
+    for chain in sorted(chains, key=lambda chain: -len(chain.attempts))[:_BARS]:
+        runs = [
+            (one, one.started_at, one.ended_at or records.until)
+            for one in chain.attempts
+            if one.started_at
+        ]
+        if len(chain.attempts) < 2 or not runs or (length := runs[-1][2] - runs[0][1]) <= 0:
+            continue
+        pieces = []
+        for attempt, *times in runs:
+            start, end = (min(1.0, max(0.0, (time - runs[0][1]) / length)) for time in times)
+            pieces.append(Piece(start, end, "plain", f"attempt {attempt.number}"))
+            if interrupted(attempt):
+                pieces.append(Piece(max(0.0, end - 0.004), end, "fault", cause_of(attempt)))
+        bars.append(Bar(chain.job, pieces, f"{say_duration(length)}, {chain.result}"))
+    legend = {"plain": "Running", "lost": "Cut short"}
+    return Chart("The longest chains, from first start to last end", bars, legend)
 
 
 def _success(used: Mapping[str, RetryFigures]) -> Chart:

@@ -43,7 +43,7 @@ def ask(*args):
 
 def incident(node, minute):
     moment = at(minute)
-    finding = Finding(Kind.XID, moment, moment, "Xid 79", device="GPU 3", lines=(LINE,))
+    finding = Finding(Kind.XID, moment, moment, "Xid 79", device="3", lines=(LINE,))
     what = Kind.XID, "Xid 79 on GPU 3", Remedy.REBOOT, Urgency.NOW, moment, moment, (finding,)
     return Incident(f"on-{node}", Scope.NODE, node, *what, (node,), code=79, exclude_at=moment)
 
@@ -89,13 +89,15 @@ def test_a_bare_report_gives_all_three_and_says_that_its_data_is_simulated(histo
 
 
 def test_a_nodes_evidence_has_the_kernels_lines_and_the_parts(history):
-    [fault] = ask("report", "nodes", "--node", "gpu1")["history"]
+    found = ask("report", "nodes", "--node", "gpu1")
+    [fault] = found["history"]
     assert (fault["cause"], fault["component"], fault["repair_seconds"]) == (
         "xid-79",
         "GPU 3",
         3600,
     )
-    assert {LINE, "Parts: gpu:GPU-1234"} < set(fault["evidence"])
+    assert fault["evidence"] == ["Xid 79", LINE]
+    assert found["parts"] == [{"id": "gpu:GPU-1234", "faults": 1}]
     assert LINE in run("report", "nodes", "--node", "gpu1")
 
 

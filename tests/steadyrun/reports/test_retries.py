@@ -51,5 +51,18 @@ def test_a_manual_retry_that_trained_is_not_undone_by_a_later_failure():
 
 @pytest.mark.parametrize("rest", [{}, {"ended": 70, "outcome": Outcome.CANCELLED}])
 def test_a_chain_that_is_still_starting_or_was_cancelled_counts_neither_way(rest):
-    found = retries(records(failure(1, "llm", 0), attempt(2, started=60, **rest)))
+    found = retries(records(failure(1, "llm", 0), attempt(2, started=60, **rest), until=80))
     assert (found.automatic.open, found.automatic.success_rate) == (1, None)
+
+
+def test_where_nothing_shows_progress_an_hours_run_stands_for_it():
+    chain = failure(1, "llm", 0), attempt(2, started=60)
+    assert retries(records(*chain, until=120)).chains[0].result == "running"
+
+
+@pytest.mark.parametrize(
+    ("until", "result"), [(55, "recovering"), (70, "running"), (110, "failed")]
+)
+def test_a_chain_is_judged_as_it_stood_at_the_moment_asked_for(until, result):
+    chain = failure(1, "llm", 0), failure(2, "llm", 60, working=62)
+    assert retries(records(*chain, until=until)).chains[0].result == result
