@@ -11,10 +11,10 @@ import subprocess
 import pytest
 
 from tests.conftest import missing
-from tests.system.servers.process import Process, wait_until
+from tests.system.servers.process import Process
 
 NODES = ("gpu01", "gpu02", "gpu03")
-_COMMANDS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
+_COMMANDS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue")
 _PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin"])
 _UNSHARE = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
@@ -82,7 +82,7 @@ class Slurm(Process):
         for name in _COMMANDS:
             (self.bin / name).write_text(
                 f"#!/bin/sh\nexport SLURM_CONF={self._config}\n"
-                f'exec nsenter --target {self.pid} --net {shutil.which(name)} "$@"\n'
+                f'exec nsenter --target {self.pid} --net {shutil.which(name, path=_PATH)} "$@"\n'
             )
             (self.bin / name).chmod(0o755)
         # Before it has its namespace, a command would reach this machine's own network.
@@ -99,7 +99,7 @@ class Slurm(Process):
     def submit(self, script, *options, folder, nodes=2, comment="steadyrun"):
         """The job's id. It takes every GPU of its nodes."""
         options = [f"--nodes={nodes}", "--gres=gpu:8", f"--comment={comment}", *options]
-        variables = {"PATH": os.environ["PATH"]}
+        variables = {"PATH": _PATH}
         script = f"#!/bin/sh\n{script}\n"
         return self.run("sbatch", "--parsable", *options, input=script, cwd=folder, env=variables)
 
@@ -125,15 +125,6 @@ class Slurm(Process):
         """Jobs can no longer leave this node."""
         (self._stuck / node).touch()
 
-    def clean(self):
-        for flag in self._stuck.iterdir():
-            flag.unlink()
-        if jobs := self.run("squeue", "-h", "-o", "%F").split():
-            subprocess.run([self.bin / "scancel", *jobs], capture_output=True, timeout=60)
-        for node in self.drains():
-            self.run("scontrol", "update", f"NodeName={node}", "State=RESUME")
-        wait_until(self._is_idle, "three idle nodes")
-
     def _is_idle(self):
         return self.run("sinfo", "-h", "-p", "train", "-o", "%D %T") == "3 idle"
 
@@ -146,16 +137,13 @@ def _require_slurm():
         missing("Slurm's tests need root, to run it in namespaces of its own")
 
 
-@pytest.fixture(scope="session")
-def slurm_server(tmp_path_factory):
-    server = Slurm(tmp_path_factory.mktemp("slurm"))
-    yield server.start()
-    server.kill()
-
-
 @pytest.fixture
-def slurm(slurm_server, monkeypatch):
-    """A cluster with three idle nodes, whose commands are on the PATH."""
-    monkeypatch.setenv("PATH", slurm_server.path)
-    yield slurm_server
-    slurm_server.clean()
+def slurm(tmp_path_factory, monkeypatch):
+    """A new cluster with three idle nodes, whose commands are on the PATH. It starts in a second,
+    and a used one would remember its ended jobs for minutes."""
+    server = Slurm(tmp_path_factory.mktemp("slurm"))
+    try:
+        monkeypatch.setenv("PATH", server.start().path)
+        yield server
+    finally:
+        server.kill()

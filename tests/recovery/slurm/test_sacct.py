@@ -1,0 +1,142 @@
+import csv
+import io
+import json
+from collections import Counter
+from datetime import UTC
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from collector.errors import InputError
+from detectors.causes import Cause
+from recovery.history import Outcome, Trigger
+from recovery.slurm.sacct import read_sacct
+
+FILE = Path(__file__).with_name("sacct.txt")
+TEXT = FILE.read_text(encoding="utf-8")
+
+
+def read(text, zone=UTC):
+    return read_sacct(io.StringIO(text), "sacct.txt", zone)
+
+
+def as_spreadsheet(delimiter):
+    saved = io.StringIO()
+    csv.writer(saved, delimiter=delimiter).writerows(line.split("|") for line in TEXT.splitlines())
+    return saved.getvalue()
+
+
+def test_a_requeue_and_a_resubmission_join_one_chain():
+    attempts = read(TEXT).attempts
+    assert [(a.job.name, a.trigger, a.cause) for a in attempts if a.chain == "slurm-100"] == [
+        ("100", Trigger.FIRST, Cause.HARDWARE),
+        ("100", Trigger.SCHEDULER, Cause.OOM),
+        ("101", Trigger.MANUAL, None),
+    ]
+    assert [(a.job.name, a.outcome, a.gpus) for a in attempts if a.chain != "slurm-100"] == [
+        ("102", Outcome.CANCELLED, 16),
+        ("103_1", Outcome.FAILED, 16),
+        ("104", None, 8),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("|llm|", "|wrap|"),
+        ("COMPLETED|2026-03-01T15", "COMPLETED|2026-03-01T07"),
+        (
+            "15:00:00|2026-03-01T15:30:00|2026-03-01T20",
+            "15:00:00|2026-03-01T13:30:00|2026-03-01T20",
+        ),
+    ],
+    ids=["a name that says nothing", "queued before the failure", "running beside it"],
+)
+def test_another_job_of_the_same_name_is_not_always_a_retry(old, new):
+    [job] = [a for a in read(TEXT.replace(old, new)).attempts if a.job.name == "101"]
+    assert job.trigger is Trigger.FIRST
+
+
+def test_a_node_failure_is_shared_among_the_nodes_that_may_have_failed():
+    faults = [(fault.node, fault.share) for fault in read(TEXT).faults]
+    assert faults == [("gpu02", 1), ("gpu04", 0.5), ("gpu05", 0.5)]
+
+
+def test_times_are_in_the_clusters_zone():
+    utc, berlin = (read(TEXT, zone).attempts[0] for zone in (UTC, ZoneInfo("Europe/Berlin")))
+    assert utc.started_at - berlin.started_at == 3600
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TEXT.replace("\n", "|\n"),
+        TEXT.replace("|", "|#"),
+        TEXT.replace("|tune|", "|a|b|c|"),
+        TEXT.replace("|tune|", "|two\nlines|"),
+        TEXT + TEXT,
+        f"$ sacct -P -o JobID,State\n\n{TEXT}\n",
+        as_spreadsheet(","),
+        as_spreadsheet(";"),
+        as_spreadsheet("\t"),
+    ],
+    ids=["-p", "delimiter", "pipe", "newline", "twice", "pasted", "comma", "semicolon", "tab"],
+)
+def test_the_same_jobs_read_the_same_in_any_layout(text):
+    assert read(text) == read(TEXT)
+
+
+def test_a_line_that_was_cut_is_left_out_with_a_note():
+    found = read(TEXT.replace("|2026-03-01T16:00:00|gpu[04-05]|cpu=8,gres/gpu=16,node=2", ""))
+    assert len(found.attempts) == 5
+    assert "line 7" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "not output of `sacct -P`"),
+        ("JobID    State\n-------- -----\n1        FAILED\n", "not output of `sacct -P`"),
+        ("JobID|State|End\n", "no start column"),
+        (TEXT.partition("\n")[0], "no job that started"),
+        (
+            TEXT.replace("2026-03-02T09:30:00", "03/02 09:30"),
+            "line 10: '03/02 09:30' is not a time",
+        ),
+    ],
+)
+def test_another_kind_of_file_gets_one_clear_line(text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("sample", "outcomes", "nodes"),
+    [
+        ("sacct-gcm/sample-sacct-output.txt", {"succeeded": 1}, 1),
+        ("sacct-gcm/sample-sacct-running-output.txt", {None: 1}, 1),
+        ("sacct-gcm/sample-sacct-one-multiline.txt", {"failed": 2, "cancelled": 1}, 256 + 128 + 32),
+        (
+            "sacct-gcm/sample-sacct-output-midnight-edge-case.txt",
+            {"failed": 264, "cancelled": 24, "succeeded": 18},
+            0,
+        ),
+        (
+            "sacct-hb-jobinfo/sacct.txt",
+            {"succeeded": 66, "failed": 15, "cancelled": 6, None: 3},
+            71,
+        ),
+    ],
+)
+def test_real_output_is_read(sample, outcomes, nodes, shared):
+    found = read((shared / "samples" / sample).read_text(encoding="utf-8"))
+    assert Counter(attempt.outcome for attempt in found.attempts) == outcomes
+    assert len(found.nodes) == nodes
+    assert not any("left out" in note for note in found.notes)
+
+
+@pytest.mark.slow
+def test_the_report_ranks_the_nodes_that_failed(steadyrun):
+    report = json.loads(steadyrun("report", "nodes", "--sacct", FILE, "--json").stdout)
+    assert {one["node"] for one in report["nodes"][:3]} == {"gpu02", "gpu04", "gpu05"}
