@@ -7,6 +7,7 @@ BIN := .venv/bin
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/python -m compileall -q collector detectors recovery steadyrun dashboards runbooks
 	touch $@
 
 .venv/installed-dev: .venv/installed
