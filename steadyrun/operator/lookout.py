@@ -12,8 +12,8 @@ from collector.telemetry import Telemetry
 from detectors.checkpoints.checkpoint import Checkpoint
 from detectors.checkpoints.finder import CheckpointFinder
 from detectors.context import NodeContext
-from detectors.findings import Incident, Trace
-from recovery.history import History
+from detectors.findings import Incident, Kind, Trace
+from recovery.history import Exclusion, History, NodeStage
 from recovery.planner.draft import under_maintenance
 from recovery.planner.progress import LIVE_RANKS
 from recovery.policy import Mode
@@ -82,11 +82,12 @@ class Lookout:
         """What the scheduler knows. It stands until the next snapshot that can be had."""
         self.addresses = {name: node.addresses for name, node in snapshot.nodes.items()}
         maintained = under_maintenance(history.orders, now)
+        in_repair = {one.node for one in history.exclusions if _is_in_repair(one, snapshot)}
         released = {one.node: one.released_at for one in history.exclusions if one.released_at}
         self._context = {
             name: NodeContext(
                 ready=node.ready,
-                planned_work=node.planned_work or name in maintained,
+                planned_work=node.planned_work or name in maintained or name in in_repair,
                 topology=node.topology,
                 conditions=node.conditions,
                 released_at=released.get(name),
@@ -199,3 +200,11 @@ class Lookout:
         if seen_at <= node.joined_at + _SETTLED:
             return node
         return replace(node, hardware=node.hardware | gpus)
+
+
+def _is_in_repair(exclusion: Exclusion, snapshot: Snapshot) -> bool:
+    """The reboot that we asked for is no new fault. A node that died silent is still dead."""
+    node = snapshot.nodes.get(exclusion.node)
+    if node is None or exclusion.released_at or exclusion.kind is Kind.SILENT:
+        return False
+    return exclusion.stage is NodeStage.REPAIR or not node.ready
