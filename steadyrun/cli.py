@@ -1,5 +1,6 @@
 """The entry point. A command's module is imported only when that command runs."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -93,8 +94,12 @@ def _steadyrun(
 def main() -> None:
     # Our arrays never reach BLAS, whose idle threads would cost start-up time and memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="steadyrun")
     except SteadyrunError as error:
-        print("error:", *str(error).split("\n"), file=sys.stderr)
+        from steadyrun.terminal import inert
+
+        print("error:", *inert(str(error)).split("\n"), file=sys.stderr)
         sys.exit(2)

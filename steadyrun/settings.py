@@ -65,7 +65,7 @@ class Settings(BaseSettings):
     """PromQL for a value that each job changes when it completes a checkpoint, labelled
     `namespace` and `job_name`, or `hpc_job`."""
     retention: Annotated[Duration, Field(ge=86400)] = 400 * 86400
-    """How long the store keeps what has ended. Log tails go after 30 days at the latest."""
+    """How long the store keeps what has ended. Bulky details go sooner (operating.md)."""
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     """Where the operator serves /healthz, /readyz and /metrics. Default: nowhere."""
     address: str = "0.0.0.0"

@@ -12,6 +12,7 @@ from steadyrun.store.incidents import EvidenceRow, IncidentRow
 from steadyrun.store.migrate import import_tables
 
 _LOGS_KEPT = 30 * 86400
+_PROFILES_KEPT = 90 * 86400
 
 
 def prune(session: Session, now: float, retention: float) -> None:
@@ -36,7 +37,7 @@ def prune(session: Session, now: float, retention: float) -> None:
         ),
         delete(ActionRow).where(col(ActionRow.at) < before),
         delete(CheckpointRow).where(col(CheckpointRow.started_at) < before),
-        delete(ProfileRow).where(col(ProfileRow.started_at) < before),
+        delete(ProfileRow).where(col(ProfileRow.started_at) < max(before, now - _PROFILES_KEPT)),
     ):
         session.exec(statement)
     outbox.prune(session, max(before, now - _LOGS_KEPT))
