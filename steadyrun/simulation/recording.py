@@ -85,15 +85,16 @@ _MISSED_SCRAPES = (
 )
 
 
-def _lead_in(script: Script, since: float) -> float:
-    """Far enough back to hold the sample before any gap that reaches `since`."""
-    while reaching := [
-        each.start
+def _lead_in(script: Script, since: float, nodes: tuple[str, ...] | None = None) -> float:
+    """Far enough back to hold each node's last sample before `since`."""
+    reaching = (
+        each
         for each in script.nuisances
         if each.start <= since < each.end + script.step and each.kind in _MISSED_SCRAPES
-    ]:
-        since = min(reaching) - script.step
-    return since
+        if nodes is None or not set(nodes).isdisjoint(each.nodes)
+    )
+    earlier = (_lead_in(script, each.start - script.step, each.nodes) for each in reaching)
+    return min(earlier, default=since)
 
 
 def _gaps(script: Script, times: Times) -> list[_Gap]:
