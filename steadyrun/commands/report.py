@@ -37,7 +37,7 @@ def _option(flag: str, metavar: str, about: str) -> object:
 def report(
     name: Annotated[
         Report | None,
-        typer.Argument(metavar="[goodput|retries|nodes]", help="Default: all three."),
+        typer.Argument(metavar="REPORT", help="Default: all three."),
     ] = None,
     database: Database = None,
     sacct: Annotated[
@@ -80,6 +80,8 @@ def report(
     form = _format(form, as_json, output)
     if sum(map(bool, (database, sacct, faults))) > 1:
         raise InputError("--database, --sacct and --faults are three sources. Give one of them.")
+    if output and output.resolve() in {path.resolve() for path in (sacct, faults) if path}:
+        raise InputError(f"--output: would overwrite {output}, which it reads. Choose another.")
     if price is not None and not (isfinite(price) and price >= 0):
         raise InputError("--price: not a price. Give that of one GPU-hour, like 2.50.")
     if fleet_size is not None and fleet_size < 1:

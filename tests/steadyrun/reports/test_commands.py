@@ -152,6 +152,7 @@ def test_slurms_accounting_gives_every_report(tmp_path):
         ("report --faults f.csv --as-of friday", "--as-of: 'friday' is not a time"),
         ("report --faults f.csv --node gpu01", "The closest name is gpu1"),
         ("report --faults f.csv --output no/folder.html", "Choose another --output"),
+        ("report --faults f.csv --output ./f.csv", "would overwrite f.csv"),
         ("report --price nan", "--price: not a price"),
         ("checkpoints x.csv --node-mtbf 200", "--node-mtbf"),
     ],
