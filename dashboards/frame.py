@@ -33,11 +33,6 @@ class Frame:
     def enforce(self) -> bool:
         return self.heartbeat is not None and self.heartbeat.enforce
 
-    @property
-    def operator_is_down(self) -> bool:
-        live = self.store.kind is StoreKind.LIVE
-        return live and (self.heartbeat is None or self.heartbeat.is_stale(time.time()))
-
     def fleet(self) -> Fleet:
         with self.store.reading() as session:
             known = load_nodes(session), open_incidents(session), open_exclusions(session)
@@ -54,10 +49,10 @@ class Frame:
         if self.store.kind is StoreKind.LIVE:
             self._warn()
 
-    def period(self, default: str = "7d") -> float:
+    def period(self) -> float:
         """Shows the filter, and returns the start of the period, which ends with the data."""
-        if self.store.kind is not StoreKind.LIVE and self.last - self.first < _PERIODS["30d"]:
-            default = "all"
+        recording = self.store.kind is not StoreKind.LIVE
+        default = "all" if recording and self.last - self.first < _PERIODS["30d"] else "7d"
         chosen = st.segmented_control(
             "Period",
             list(_PERIODS),
@@ -82,7 +77,7 @@ class Frame:
         beat = self.heartbeat
         if beat is None:
             banner("warn", "The operator has not finished a cycle yet.", "Check its log.")
-        elif self.operator_is_down:
+        elif beat.is_stale(time.time()):
             age = say_duration(time.time() - beat.at)
             lead = f"The operator is stale: its last cycle was {age} ago."
             text = "No fault is being found, and this page shows the past."

@@ -47,6 +47,9 @@ def show() -> None:
         backlogs = outbox.backlog(session)
     risks = _at_risk(attempts, fleet.incidents)
 
+    if frame.heartbeat and fleet.nodes and not any(node.reporting for node in fleet.nodes):
+        text = "Monitoring is down, or its node names are not the scheduler's."
+        banner("bad", "No node has fresh samples.", text, "steadyrun doctor")
     _figures(frame, fleet, risks, len(attempts))
     _for_a_person(frame, backlogs)
     _node_map(fleet)

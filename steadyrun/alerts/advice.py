@@ -19,8 +19,7 @@ def next_step(incident: Incident, *, excluded: bool, enforce: bool, scheduler: s
     if incident.scope is Scope.NODE and excluded:
         when = "When there is time" if incident.ended_at is None else "If nobody has yet"
         return Step(
-            f"Nothing urgent: the node takes no new jobs. {when}, {remedy}. "
-            "It returns by itself after probation, or sooner if you release it.",
+            f"Nothing urgent: the node takes no new jobs. {when}, {remedy}, then release it.",
             command("release", incident.subject, "--reason", "repaired"),
         )
     if incident.ended_at is not None:

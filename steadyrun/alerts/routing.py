@@ -36,11 +36,11 @@ class Router:
 
     def messages(self, name: str, receiver: ReceiverSettings) -> list[Message]:
         mine = [s.alert for s in self.standings.values() if self._is_due(name, receiver, s)]
-        storm = self._storm_to_join(name, mine)
+        storms = self._storms_to_join(name, mine)
         alerts = []
         for alert in mine:
             standing = self.standings[alert.key]
-            heard_under = standing.heard.get(name)
+            heard_under, storm = standing.heard.get(name), storms.get(alert.key)
             under = (storm or alert.key) if alert.firing else (heard_under or storm or alert.key)
             self.standings[alert.key] = replace(standing, heard={**standing.heard, name: under})
             if heard_under == alert.key and alert.firing:
@@ -67,19 +67,25 @@ class Router:
         same = under == new.key and alertmanager.labels(old) == alertmanager.labels(new)
         return [] if same else [old.ended(self._now)]
 
-    def _storm_to_join(self, name: str, mine: Sequence[Alert]) -> str:
-        """The key of the storm that this cycle's news is part of, if there is one."""
+    def _storms_to_join(self, name: str, mine: Sequence[Alert]) -> dict[str, str]:
+        """For each piece of news that is part of a storm, the storm's key."""
         if not mine:
-            return ""
+            return {}
         earlier = [s for s in self._known.values() if name in s.heard and s.alert.topic != STORM]
         lately = {s.alert.key for s in earlier if self._now - s.alert.at < _STORM_WINDOW}
-        if len(lately | {alert.key for alert in mine}) < self._storm_size:
-            return ""
-        for standing in earlier:
-            folded = standing.alert.firing and standing.heard[name] != standing.alert.key
-            if folded and self._now - standing.alert.at < _STORM_LULL:
-                return standing.heard[name]
-        return f"{STORM}/{name}/{self._now:.0f}"
+        members = [
+            s
+            for s in earlier
+            if s.alert.firing
+            and s.heard[name] != s.alert.key
+            and self._now - s.alert.at < _STORM_LULL
+        ]
+        key = members[0].heard[name] if members else f"{STORM}/{name}/{self._now:.0f}"
+        if len(lately | {alert.key for alert in mine}) >= self._storm_size:
+            return {alert.key: key for alert in mine}
+        # What follows from a storm comes minutes later, such as a job that now lacks nodes.
+        struck = {subject for s in members for subject in (*s.alert.nodes, *s.alert.jobs)}
+        return {alert.key: key for alert in mine if struck and _follows(alert, struck)}
 
     def _storms(self, name: str, receiver: ReceiverSettings) -> Iterator[Alert]:
         members: dict[str, list[Alert]] = defaultdict(list)
@@ -115,6 +121,11 @@ def _wants(receiver: ReceiverSettings, alert: Alert) -> bool:
     return mine and alert.severity in receiver.severities
 
 
+def _follows(alert: Alert, struck: set[str]) -> bool:
+    shortage = alert.topic in (Topic.EXCLUSION_CAP, Topic.NO_SPARE)
+    return shortage or not struck.isdisjoint(alert.nodes or alert.jobs)
+
+
 def _worth_saying(receiver: ReceiverSettings, alert: Alert) -> bool:
     """The end of a notice matters to those it woke. Of a chain that gave up, nothing has ended."""
     if alert.firing or alert.key.startswith("incident/") or receiver.kind == "alertmanager":
@@ -123,7 +134,7 @@ def _worth_saying(receiver: ReceiverSettings, alert: Alert) -> bool:
 
 
 def _summary(key: str, members: list[Alert], now: float) -> Alert:
-    members = sorted(members, key=lambda alert: (-alert.severity.rank, -alert.progress, alert.key))
+    members = sorted(members, key=lambda a: (-a.severity.rank, -a.at, -a.progress, a.key))
     gravest = members[0]
     nodes = tuple(sorted({node for alert in members for node in alert.nodes}))
     topics = Counter(alert.topic for alert in members).most_common()

@@ -84,6 +84,12 @@ def test_the_fleet_page_says_when_it_cannot_be_trusted(url, changes, words):
     assert words in text_of(live(url, **changes), "fleet")
 
 
+def test_a_fleet_without_samples_is_not_shown_as_healthy(url):
+    with Store.for_writing(live(url), StoreKind.LIVE) as store, store.writing() as session:
+        save_nodes(session, [FleetNode("gpu1", reporting=False)])
+    assert re.search("No node has fresh samples.*Unknown 1", text_of(url, "fleet"))
+
+
 def test_a_working_operator_gets_no_warning(url):
     text = text_of(live(url), "fleet")
     assert "Enforcing" in text

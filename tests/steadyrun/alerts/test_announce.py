@@ -206,6 +206,15 @@ def test_a_storm_that_was_handled_pages_when_a_person_becomes_needed(cycles):
     assert told(cycles.take()) == [("opened", "warning", False), ("escalated", "critical", True)]
 
 
+def test_what_follows_from_a_storm_does_not_page_again(cycles):
+    stuck = Plan(notices=(notice(Topic.STUCK_RANKS, job=LLM), notice(Topic.NO_SPARE)))
+    cycles.run(10, *storm(0, 500))
+    cycles.run(400, *storm(0, 500), plan=stuck)
+    first, update = cycles.take()
+    assert (first.page, update.page, update.change) == (True, False, "updated")
+    assert "About no-spare" in update.evidence
+
+
 def test_an_old_storm_hides_neither_a_later_fault_nor_a_later_storm(cycles):
     old, lone = storm(0, 20), fault("gpu900", at=1000)
     cycles.run(10, *old)
