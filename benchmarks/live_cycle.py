@@ -40,7 +40,7 @@ def simulated_series(nodes, end, seconds):
         labels = {name: text for name, text in zip(names, key, strict=True) if text}
         metric, first = labels.pop("metric"), script.index[labels.pop("node")]
         for number in range(first, nodes, len(script.nodes)):
-            own = labels | _target(number, labels.get("gpu"))
+            own = _target(number, labels.get("gpu")) | labels
             scraped = times[at] - number * 7.919 % STEP
             yield own | {"__name__": metric}, scraped, values[at]
             if catalog.rows_for(metric)[0].signal.name == "gpu_temperature":

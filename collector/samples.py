@@ -4,6 +4,7 @@ Nothing here runs Python per row: a row's series is found by a hash that is adde
 dictionaries of its label columns.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from collector.history import History
 from collector.series import JOB_LABELS, UNUSED, Labels, Samples, SeriesIndex, concatenate
 from collector.signals import TelemetrySettings
 from collector.telemetry import Telemetry, join
+
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f\u200b\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def label(column: pa.Array) -> Label:
 def _text(value: object) -> str:
     """A column of GPU numbers with blanks in it comes out of pandas as 0.0, 1.0 and NaN."""
     if isinstance(value, str):
-        text = value.strip()
+        text = (value if value.isprintable() else _INVISIBLE.sub("", value)).strip()
         return text[:-2] if text.endswith((".0", ",0")) and text[:-2].isdecimal() else text
     if isinstance(value, bytes):
         return value.decode(errors="replace")

@@ -1,5 +1,6 @@
 """The columns of a long-form table, from CSV or Parquet: which is which, and what each holds."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -19,6 +20,7 @@ from collector.series import GPU_LABELS, JOB_LABELS
 
 _LABELS = ("instance", "job", "gpu", "GPU_I_ID", "device", "port", "xid", "export", "operation")
 _LABELS += ("protocol", "mountaddr", "transport", *JOB_LABELS, *GPU_LABELS)
+_METRIC = re.compile(r"[\w:.-]+", re.ASCII)
 _PER_MILLISECOND = {"s": 0.001, "ms": 1, "us": 1000, "ns": 1_000_000}
 
 
@@ -78,13 +80,13 @@ class Columns:
             ) from None
         nameless = np.ones(len(batch), np.bool_)
         for name in self._naming:
-            nameless &= _blank(labels[name])
+            nameless &= _unless(bool, labels[name])
         if self._defaults.node and nameless.any():
             labels["instance"] = _filled(labels.get("instance"), nameless, self._defaults.node)
             nameless[:] = False
         lacks = {
             "time": times <= 0,
-            "metric": _blank(labels["__name__"]),
+            "metric": _unless(_METRIC.fullmatch, labels["__name__"]),
             "node": nameless,
             "number": ~np.isfinite(values),
         }
@@ -190,10 +192,11 @@ def _floats(column: pa.Array) -> NDArray[np.float64]:
     return numbers(column, np.float64, np.nan)
 
 
-def _blank(cells: Label) -> NDArray[np.bool_]:
-    if cells.texts.index("") == len(cells.texts) - 1:
-        return np.equal(cells.codes, len(cells.texts) - 1)
-    return np.array([not text for text in cells.texts]).take(cells.codes)
+def _unless(good: Callable[[str], object], cells: Label) -> NDArray[np.bool_]:
+    bad = [not good(text) for text in cells.texts]
+    if bad.count(True) == 1:
+        return np.equal(cells.codes, bad.index(True))
+    return np.array(bad).take(cells.codes)
 
 
 def _filled(cells: Label | None, rows: NDArray[np.bool_], text: str) -> Label:

@@ -80,7 +80,7 @@ def by_series(rows):
 
 def start(kind, folder, limited=False):
     if kind == "prometheus":
-        flags = ["--query.max-samples=60"] * limited
+        flags = ["--query.max-samples=90"] * limited
         server = Prometheus(folder, flags=flags).start()
         server.load(by_series(EAST + SLOW))
         return server

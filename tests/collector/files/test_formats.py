@@ -1,0 +1,152 @@
+import gzip
+import io
+import json
+import subprocess
+import sys
+from contextlib import suppress
+
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from collector.errors import InputError
+from collector.files import opening
+from tests.collector.files.test_tables import CLEAN, SEMICOLONS
+from tests.collector.longform import T0, TEMP, cells, exposition, read, recorded, series, table
+
+ROWS = series(TEMP, [60, 61, 62, 63], Hostname="gpu1.site", gpu="0")
+XID_LINE = "2026-03-02T00:00:40+00:00 gpu1 kernel: NVRM: Xid (PCI:0000:3b:00): 79, fell off\n"
+
+
+def answer(rows, **more):
+    labels = {"__name__": TEMP, "Hostname": "gpu1.site", "gpu": "0"}
+    result = [{"metric": labels, "values": [[row["timestamp"], str(row["value"])] for row in rows]}]
+    return json.dumps(
+        {"status": "success", "data": {"resultType": "matrix", "result": result}, **more}
+    )
+
+
+def parquet(rows):
+    saved = io.BytesIO()
+    pq.write_table(table(rows), saved)
+    return saved.getvalue()
+
+
+def test_a_folder_of_overlapping_files_of_all_kinds_is_one_recording(tmp_path):
+    (tmp_path / "deeper").mkdir()
+    (tmp_path / "a.csv").write_bytes(parquet(ROWS[2:]))
+    (tmp_path / "b.log").write_text(answer(ROWS[1:3], warnings=["store down"]))
+    (tmp_path / "deeper" / "c.json").write_text("".join(exposition(ROWS[:2])))
+    (tmp_path / "d.parquet").write_text(XID_LINE)
+    (tmp_path / "notes.txt").write_text("Taken after the incident.\n")
+    seen, recording = recorded(tmp_path)
+    assert cells(seen) == cells(read(ROWS))
+    assert [(event.node, event.code) for event in recording.events] == [("gpu1.site", 79)]
+    assert any("may be partial" in note for note in recording.notes)
+    assert any("passed over notes.txt" in note for note in recording.notes)
+
+
+def test_standard_input_may_be_compressed_parquet(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(parquet(ROWS)))))
+    assert cells(recorded("-")[0]) == cells(read(ROWS))
+
+
+def test_a_log_that_names_no_node_takes_the_name_of_its_folder(tmp_path):
+    (tmp_path / "gpu07").mkdir()
+    (tmp_path / "gpu07" / "dmesg.txt").write_text("[5.000000] NVRM: Xid (PCI:0000:3b:00): 79, x\n")
+    assert recorded(tmp_path)[1].nodes == {"gpu07"}
+
+
+def test_since_and_until_cut_samples_and_events(tmp_path):
+    (tmp_path / "a").write_text(answer(ROWS))
+    (tmp_path / "b").write_text(XID_LINE)
+    seen, recording = recorded(tmp_path, since="30s", until="2026-03-02T00:01:30Z")
+    assert ((seen.times - T0).tolist(), recording.events) == ([60, 90], [])
+    with pytest.raises(InputError, match="nothing was recorded in that range"):
+        recorded(tmp_path, until="2026-03-01")
+
+
+def test_an_xid_count_that_rises_or_appears_is_an_event_but_not_one_already_there(tmp_path):
+    total = {"metric": "DCGM_EXP_XID_ERRORS_TOTAL", "Hostname": "gpu1.site", "gpu": "0"}
+    rows = series(values=[None, 1, 1, 2], xid="48", **total) + series(
+        values=[3] * 4, xid="79", **total
+    )
+    (tmp_path / "a").write_text("".join(exposition(ROWS + rows)))
+    assert [(e.code, e.time - T0) for e in recorded(tmp_path)[1].events] == [(48, 30), (48, 90)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "empty"),
+        (b" \n\n", "empty"),
+        (b"Dear team,\nall is well.\n", "not a kind of file"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a kind of file"),
+        (b"PK\3\4", "an archive or a workbook"),
+        (b"# HELP a b\n# TYPE a gauge\n", "no sample"),
+        (b'{"status":"success","data":{"resultType":"vector","result":[]}}', "no series"),
+        (b'{"status":"error","errorType":"timeout","error":"slow"}', "the query failed"),
+        (b'[{"metric":{"gpu":"0"},"value":[1772409600,"1"]}]', "no metric names"),
+        (answer(ROWS)[:-9].encode(), "not valid JSON"),
+    ],
+)
+def test_an_input_with_nothing_to_judge_is_an_error(content, message, tmp_path):
+    (tmp_path / "input").write_bytes(content)
+    with pytest.raises(InputError, match=f"input.*{message}"):
+        recorded(tmp_path / "input")
+
+
+def test_an_empty_folder_and_a_missing_file_are_errors(tmp_path):
+    with pytest.raises(InputError, match="no telemetry or kernel log"):
+        recorded(tmp_path)
+    with pytest.raises(InputError, match="gone: No such file"):
+        recorded(tmp_path / "gone")
+
+
+def test_an_endless_line_is_refused(tmp_path):
+    (tmp_path / "a").write_text(CLEAN + "x" * 3_000_000)
+    with pytest.raises(InputError, match="a line is longer than 1,048,576"):
+        recorded(tmp_path / "a")
+
+
+def test_a_file_that_unpacks_without_end_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(opening, "FREE_BYTES", 1 << 20)
+    (tmp_path / "a").write_bytes(gzip.compress(CLEAN.encode() + b"\n" * 20_000_000))
+    with pytest.raises(InputError, match="over 200 times its size"):
+        recorded(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("content", "unwanted"),
+    [(XID_LINE.encode(), "pyarrow"), (parquet(ROWS), "pandas"), (CLEAN.encode(), "pandas")],
+    ids=["log", "parquet", "csv"],
+)
+def test_reading_loads_no_library_that_it_does_not_need(content, unwanted, tmp_path):
+    (tmp_path / "a").write_bytes(content)
+    program = (
+        "import sys; from steadyrun import inputs, settings\n"
+        "with inputs.open_recording(['a'], settings.Settings()) as r: list(r.chunks())\n"
+        f"sys.exit('{unwanted}' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, timeout=300)
+
+
+GOOD = [CLEAN, SEMICOLONS, answer(ROWS), "".join(exposition(ROWS))]
+GOOD = [*(text.encode() for text in GOOD), parquet(ROWS), gzip.compress(CLEAN.encode()), b""]
+NOISE = st.binary(max_size=30) | st.text(' ,;"\n{}[]:=.-+0159eE/\\', max_size=12).map(str.encode)
+
+
+@settings(max_examples=250)
+@given(
+    st.sampled_from(GOOD),
+    st.lists(st.tuples(st.floats(0, 1), st.integers(0, 9), NOISE), max_size=3),
+)
+def test_arbitrary_bytes_are_read_or_refused_and_never_crash(tmp_path_factory, content, edits):
+    for place, length, noise in edits:
+        at = int(place * len(content))
+        content = content[:at] + noise + content[at + length :]
+    path = tmp_path_factory.getbasetemp() / "arbitrary"
+    path.write_bytes(content)
+    with suppress(InputError):
+        assert recorded(path)[1].nodes
