@@ -1,0 +1,303 @@
+"""One training job on one cluster for the length of a fault trace, under one way of recovering."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import partial
+from itertools import pairwise
+from random import Random
+
+from collector.events import Remedy
+from detectors.checkpoints.checkpoint import Bottleneck
+from detectors.findings import Incident, Kind, Scope, Urgency
+from detectors.joblogs.diagnosis import diagnose
+from recovery.actions import Tell
+from recovery.history import EXCLUSIONS_REMEMBERED, History, NodeStage, Stage
+from recovery.plan import Plan, Topic
+from recovery.planner.planner import plan
+from recovery.policy import Policy
+from recovery.snapshot import Activity, JobState
+from steadyrun.reports.faults import Fault
+from steadyrun.simulation.cluster import Reactions, SimulatedCluster, Submitted
+from steadyrun.simulation.jobs import STARTUP_SECONDS, Run, Transfer, Workload
+from steadyrun.simulation.logs import Failure
+from steadyrun.simulation.script import Script, arrivals
+
+DAY = 86400
+_CYCLE = 30
+# A save or a load takes a minute.
+_JOB = Workload("job", 0, node_bytes=80e9, bottlenecks=(Bottleneck.RPC_SLOTS,))
+_RECOVERING = (Stage.WAITING, Stage.STOPPING, Stage.STARTING)
+
+
+class Recovery(StrEnum):
+    BY_HAND = "by hand"
+    BLIND = "blind retry"
+    STEADYRUN = "steadyrun"
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """What the trace does not say. docs/policy-benchmark.md explains each."""
+
+    save_every: float = 3600
+    response: float = 1800
+    person_finds_node: float = 0.8
+    faults_that_hang: float = 0.3
+    faults_detected: float = 0.8
+    idle_faults_show: bool = True
+    false_exclusions_a_month: float = 1
+    outages_a_month: float = 3
+    outage_lasts: float = 180
+    bugs_a_month: float = 1
+    blind_retries: int = 5
+    offender_waits: float = DAY
+    longest_repair: float = math.inf
+
+
+@dataclass(frozen=True)
+class Result:
+    goodput: float
+    short_of_nodes: float
+    """The share of the time in which too few nodes were whole, which no recovery can mend."""
+    chains: int
+    successes: int
+    retries: int
+    calls: int
+    """How often a person had to bring the job back."""
+
+
+class Year:
+    """The world is drawn from `seed` alone, so each way of recovering meets the same one."""
+
+    def __init__(
+        self,
+        script: Script,
+        size: int,
+        faults: Sequence[Fault],
+        recovery: Recovery,
+        assume: Assumptions,
+        policy: Policy,
+    ) -> None:
+        self.script, self.recovery, self.assume, self.policy = script, recovery, assume, policy
+        self.cluster = SimulatedCluster(script, tasks=(), reactions=Reactions(self._meet_troubles))
+        self.agenda = self.cluster.agenda
+        self.job = self.cluster.submit(replace(_JOB, size=size, save_every=assume.save_every))
+        self.people = Random(script.seed)
+        self.broken: dict[str, float] = {}
+        self.unseen: set[str] = set()
+        self.incidents: dict[str, Incident] = {}
+        self.history = History()
+        self.outage_until, self.has_bug = 0.0, False
+        self.short_for = 0.0
+        self.called = False
+        self.calls: list[float] = []
+        self.bugs: list[float] = []
+        self.blind_retries = 0
+        self.expected: set[object] = set()
+        self._draw(faults, Random(f"world {script.seed}"))
+
+    def live(self) -> Result:
+        respond = self._operate if self.recovery is Recovery.STEADYRUN else self._retry_or_call
+        while self.agenda.next < self.script.end:
+            self._advance(self.agenda.next)
+            respond()
+        self._advance(self.script.end)
+        return self._result()
+
+    def _result(self) -> Result:
+        """Goodput is the time spent on training that a checkpoint kept. A chain ends at one."""
+        runs, span = self.script.runs, self.script.end - self.script.start
+        completed = [run.completed(self.script.end) for run in runs]
+        kept = sum(save.start - last.end for done in completed for last, save in pairwise(done))
+
+        def during(chain: tuple[int, int], times: list[float]) -> int:
+            return sum(runs[chain[0]].end <= at < runs[chain[1]].start for at in times)
+
+        fruitful = [number for number, done in enumerate(completed) if len(done) > 1]
+        # No retry mends a bug, so those chains cost goodput but are not rated.
+        chains = [chain for chain in pairwise(fruitful) if not during(chain, self.bugs)]
+        calls_allowed = 1 if self.recovery is Recovery.BY_HAND else 0
+        return Result(
+            goodput=kept / span,
+            short_of_nodes=self.short_for / span,
+            chains=len(chains),
+            successes=sum(during(chain, self.calls) <= calls_allowed for chain in chains),
+            retries=sum(back - failed for failed, back in chains),
+            calls=len(self.calls),
+        )
+
+    def _advance(self, time: float) -> None:
+        if len(self.script.nodes) - len(self.broken) < self.job.workload.size:
+            self.short_for += time - self.agenda.now
+        self.cluster.advance(time)
+
+    def _draw(self, faults: Sequence[Fault], chance: Random) -> None:
+        assume, span = self.assume, (self.script.start, self.script.end)
+        for fault in faults:
+            hangs = chance.random() < assume.faults_that_hang
+            detected = chance.random() < assume.faults_detected
+            lasts = min(fault.repair or 0, assume.longest_repair)
+            until = fault.start + max(lasts, 2 * _CYCLE)
+            self.agenda.at(fault.start, partial(self._break, fault.node, until, hangs, detected))
+
+        def times(name: str, a_month: float) -> list[tuple[float, Random]]:
+            own = Random(f"{name} {self.script.seed}")
+            return [(at, own) for at in arrivals(own, a_month / 30, *span)] if a_month else []
+
+        for at, own in times("outages", assume.outages_a_month):
+            self.agenda.at(at, partial(self._outage, at + own.expovariate(1 / assume.outage_lasts)))
+        for at, _ in times("bugs", assume.bugs_a_month):
+            self.agenda.at(at, self._bug)
+        mistakes = assume.false_exclusions_a_month * len(self.script.nodes) / 63
+        for at, own in times("mistakes", mistakes):
+            self.agenda.at(at, partial(self._mistake, own.choice(self.script.nodes)))
+
+    # The world.
+
+    def _break(self, node: str, until: float, hangs: bool, detected: bool) -> None:
+        self.broken[node] = max(until, self.broken.get(node, 0))
+        self.agenda.at(until, partial(self._repair, node))
+        in_use = self.cluster.job_on(node)
+        if in_use and hangs:
+            self.cluster.hang(self.job)
+        elif in_use:
+            self.cluster.fail_after(0, self.job, Failure.GPU, node)
+        if detected and (in_use or self.assume.idle_faults_show):
+            self.agenda.after(_CYCLE, partial(self._detect, node))
+        elif detected:
+            self.unseen.add(node)
+
+    def _repair(self, node: str) -> None:
+        if self.broken.get(node, 0) <= self.agenda.now:
+            self.broken.pop(node, None)
+            self.incidents.pop(node, None)
+            self.unseen.discard(node)
+            self.cluster.change(node, boot_id=str(self.agenda.now), closed_by_others="")
+
+    def _detect(self, node: str) -> None:
+        now = self.agenda.now
+        what = Kind.XID, "a fatal fault", Remedy.REBOOT, Urgency.NOW
+        incident = Incident(f"{node}-{now}", Scope.NODE, node, *what, now, now, (), (node,))
+        self.incidents.setdefault(node, replace(incident, exclude_at=now))
+
+    def _mistake(self, node: str) -> None:
+        if self.recovery is Recovery.STEADYRUN:
+            self._detect(node)
+            self.agenda.after(3600, partial(self._repair, node))
+
+    def _outage(self, until: float) -> None:
+        self.outage_until = until
+        self._fail_anywhere(0, Failure.FABRIC)
+
+    def _bug(self) -> None:
+        self.has_bug = True
+        self.bugs.append(self.agenda.now)
+        self._fail_anywhere(0, Failure.BUG)
+
+    def _fail_anywhere(self, after: float, how: Failure) -> None:
+        if run := self.job.live_run:
+            self.cluster.fail_after(after, self.job, how, run.chance.choice(run.nodes))
+
+    def _meet_troubles(self, job: Submitted) -> None:
+        if broken := [node for node in self.broken if self.cluster.job_on(node)]:
+            self.cluster.fail_after(STARTUP_SECONDS, job, Failure.ECC, broken[0])
+            if broken[0] in self.unseen:
+                self.agenda.after(STARTUP_SECONDS + _CYCLE, partial(self._detect, broken[0]))
+        elif self.agenda.now + STARTUP_SECONDS < self.outage_until:
+            self._fail_anywhere(STARTUP_SECONDS, Failure.FABRIC)
+        elif self.has_bug:
+            self._fail_anywhere(2 * STARTUP_SECONDS, Failure.BUG)
+
+    # People.
+
+    def _call(self) -> None:
+        if not self.called:
+            self.called = True
+            self.calls.append(self.agenda.now)
+            self.agenda.after(self.assume.response * self.people.uniform(0.5, 1.5), self._help)
+
+    def _help(self) -> None:
+        self.called, self.has_bug, self.blind_retries = False, False, 0
+        for node in self.job.run.nodes if self.job.run else ():
+            if node in self.broken and self.people.random() < self.assume.person_finds_node:
+                self.cluster.change(node, closed_by_others="cordoned")
+        if not self.job.live_run:
+            self.cluster.run_again(self.job)
+
+    def _release(self, node: str, mark: str) -> None:
+        if self.cluster.nodes[node].mark == mark:
+            self.cluster.change(node, mark="")
+
+    # The ways of recovering.
+
+    def _retry_or_call(self) -> None:
+        if self.job.shown.state is not JobState.FAILED or self.called:
+            return
+        if self.job.run and _saves(self.job.run):
+            self.blind_retries = 0
+        if self.recovery is Recovery.BLIND and self.blind_retries < self.assume.blind_retries:
+            self.blind_retries += 1
+            self.cluster.run_again(self.job)
+        else:
+            self._call()
+
+    def _operate(self) -> None:
+        """A cycle follows each thing that happens; those between would change nothing."""
+        made = self._plan()
+        for action in made.actions:
+            self.cluster.apply(action)
+        attempt = self.history.attempts[-1]
+        is_fresh = self.agenda.now - attempt.stage_since < self.policy.max_backoff + 2 * _CYCLE
+        acted = any(not isinstance(action, Tell) for action in made.actions)
+        if acted or (attempt.stage in _RECOVERING and is_fresh):
+            self._once((self.agenda.now // _CYCLE + 1) * _CYCLE)
+        if attempt.avoid and not self.job.live_run:
+            self._once((self.agenda.now // 600 + 1) * 600)
+        if any(notice.topic is Topic.EXCLUSION_CAP for notice in made.notices):
+            self._once((self.agenda.now // 3600 + 1) * 3600)
+        if attempt.stage is Stage.GAVE_UP and self.job.shown.state is JobState.FAILED:
+            self._call()
+        for one in self.history.exclusions:
+            if one.stage is NodeStage.PROBATION and one.probation_until:
+                self._once(one.probation_until)
+                if not self.job.live_run:
+                    self._once(one.stage_since + self.policy.shortest_probation)
+            elif one.stage is NodeStage.NEEDS_PERSON and one.id not in self.expected:
+                self.expected.add(one.id)
+                self.agenda.after(
+                    self.assume.offender_waits, partial(self._release, one.node, one.id)
+                )
+
+    def _once(self, time: float) -> None:
+        if time not in self.expected:
+            self.expected.add(time)
+            self.agenda.at(time, lambda: None)
+
+    def _plan(self) -> Plan:
+        now, job = self.agenda.now, self.job
+        seen = self.cluster.snapshot()
+        saved_at = max((save.end for save in _saves(job.run, now)), default=None) if job.run else 0
+        seen = replace(
+            seen,
+            telemetry_at=now,
+            reporting=frozenset(seen.nodes),
+            activity={"job": Activity(checkpoint_at=saved_at, progress_at=saved_at)},
+        )
+        if job.shown.state is JobState.FAILED:
+            first = [rank for rank in job.shown.ranks if rank.node == job.first_to_fail]
+            logs = self.cluster.logs(replace(job.shown, ranks=(*first, *job.shown.ranks[:1])))
+            seen = replace(seen, diagnoses={job.shown.ref: diagnose(logs)})
+        made = plan(self.incidents.values(), seen, self.history, self.policy, now)
+        history = self.history.updated(made.observed).updated(made.intent)
+        remembered = now - EXCLUSIONS_REMEMBERED
+        self.history = History(
+            history.attempts[-2 * self.policy.max_retries :],
+            tuple(one for one in history.exclusions if (one.released_at or now) > remembered),
+        )
+        return made
+
+
+def _saves(run: Run, by: float = math.inf) -> list[Transfer]:
+    return run.completed(by)[1:]

@@ -1,0 +1,40 @@
+import pytest
+
+from benchmarks.policy_year import DAY, Assumptions, Recovery, Year
+from recovery.policy import Policy
+from steadyrun.reports.faults import Fault
+from steadyrun.simulation.script import Script, node_names
+
+ONLY_THE_TRACE = Assumptions(
+    person_finds_node=1,
+    faults_that_hang=0,
+    faults_detected=1,
+    false_exclusions_a_month=0,
+    outages_a_month=0,
+    bugs_a_month=0,
+)
+
+
+def live(recovery, *faults):
+    script = Script(node_names(5), DAY, 11 * DAY)
+    return Year(script, 4, faults, recovery, ONLY_THE_TRACE, Policy()).live()
+
+
+def test_with_no_fault_only_the_saves_cost_goodput():
+    assert live(Recovery.STEADYRUN).goodput == pytest.approx(3600 / 3659, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("recovery", "retries", "calls", "successes"),
+    [(Recovery.BY_HAND, 1, 1, 1), (Recovery.BLIND, 6, 1, 0), (Recovery.STEADYRUN, 1, 0, 1)],
+)
+def test_only_a_retry_that_leaves_the_broken_node_succeeds(recovery, retries, calls, successes):
+    result = live(recovery, Fault("gpu002", 3 * DAY, 5 * DAY))
+    assert result.chains == 1
+    assert (result.retries, result.calls, result.successes) == (retries, calls, successes)
+
+
+def test_time_with_more_broken_nodes_than_spares_is_lost_under_any_recovery():
+    result = live(Recovery.STEADYRUN, *(Fault(n, 3 * DAY, 5 * DAY) for n in ("gpu001", "gpu002")))
+    assert result.short_of_nodes == pytest.approx(0.2)
+    assert 0.75 < result.goodput < 0.8

@@ -1,0 +1,64 @@
+import json
+import time
+
+import pytest
+
+from collector.clock import parse_time
+from detectors.checkpoints.checkpoint import Bottleneck
+from recovery.history import NodeStage
+from steadyrun.simulation.story import stage
+from steadyrun.store.database import Store, StoreKind
+from steadyrun.store.fleet import FleetNode, load_nodes, save_nodes
+from steadyrun.store.history import open_exclusions
+from steadyrun.store.incidents import open_incidents
+
+
+@pytest.mark.slow
+def test_the_demo_replaces_an_earlier_one_and_ends_with_something_on_every_page(
+    steadyrun, tmp_path
+):
+    url = f"sqlite:///{tmp_path}/demo.db"
+    with Store.for_writing(url, StoreKind.SIMULATED) as store, store.writing() as session:
+        save_nodes(session, [FleetNode("from-an-earlier-demo")])
+
+    done = steadyrun("demo", "--no-dashboard", "--json", "--database", url)
+
+    assert done.returncode == 0, done.stderr
+    summary = json.loads(done.stdout)
+    assert summary["simulated"]
+    assert time.time() - parse_time(summary["end"]) < 3600
+    fatal = [fault for fault in summary["faults"] if fault["kind"] == "fatal-xid"]
+    assert [fault["exclude_at"] for fault in fatal] == [fault["onset"] for fault in fatal]
+    assert summary["automatic_retries"] > summary["manual_retries"] > 0
+    assert summary["gave_up"]
+    assert summary["checkpoints"].keys() >= set(Bottleneck) - {Bottleneck.UNKNOWN}
+    assert 0.8 < summary["goodput"] < 1
+    with Store.for_reading(url) as store, store.reading() as session:
+        assert store.kind is StoreKind.SIMULATED
+        assert len(load_nodes(session)) == 63
+        assert open_incidents(session)
+        out = {one.node: (one.stage, one.relapses) for one in open_exclusions(session)}
+    assert out[fatal[0]["nodes"][0]] == (NodeStage.PROBATION, 2)
+
+
+def test_the_demo_leaves_an_operators_store_alone(steadyrun, tmp_path):
+    url = f"sqlite:///{tmp_path}/live.db"
+    with Store.for_writing(url, StoreKind.LIVE) as store, store.writing() as session:
+        save_nodes(session, [FleetNode("real")])
+
+    done = steadyrun("demo", "--no-dashboard", "--database", url)
+
+    assert done.returncode == 2
+    assert "holds live data" in done.stderr
+    with Store.for_reading(url) as store, store.reading() as session:
+        assert load_nodes(session) == [FleetNode("real")]
+
+
+def test_another_seed_gives_another_history():
+    def history(seed):
+        cluster = stage(seed, end=1_800_000_000)
+        cluster.advance(cluster.script.end)
+        return cluster.script.faults
+
+    assert history(1) == history(1)
+    assert history(1) != history(2)
