@@ -17,6 +17,15 @@ SEEDS = 12
 NODES, HOURS = 63, 24
 
 
+def planted(seed: int) -> Script:
+    """A third of the kinds of fault. Each that the job survives is mended before the next."""
+    script = scenario(NODES, HOURS, seed=seed, faults=list(FaultKind)[seed % 3 :: 3])
+    for fault in script.faults:
+        if fault.truth.pace > 0:
+            fault.end = fault.start + 3600
+    return script
+
+
 def incidents_of(script: Script) -> list[Incident]:
     logged = events(script, script.start, script.end)
     return replay(chunks(script, seconds=7200), logged, Limits()).incidents
@@ -46,8 +55,7 @@ def main() -> None:
     delays: list[tuple[Fault, float | None]] = []
     false: list[Incident] = []
     for seed in range(SEEDS):
-        # A job with many slow faults at once has no usual pace left, so each run gets a third.
-        script = scenario(NODES, HOURS, seed=seed, faults=list(FaultKind)[seed % 3 :: 3])
+        script = planted(seed)
         incidents = incidents_of(script)
         delays += [(fault, delay(fault, incidents)) for fault in script.faults]
         false += false_alarms(script, incidents)

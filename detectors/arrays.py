@@ -1,6 +1,6 @@
 """Array operations that skip NaN without a warning, since missing samples are ordinary here."""
 
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -64,9 +64,16 @@ def aligned(
     """Values whose first axis is `names`, in the order of `wanted`."""
     if names == wanted:
         return values
+    places = _places(names, wanted)
+    taken = values[places] if names else np.empty((len(wanted), *values.shape[1:]), values.dtype)
+    taken[places < 0] = fill
+    return taken
+
+
+@lru_cache(maxsize=8)
+def _places(names: tuple[str, ...], wanted: tuple[str, ...]) -> Indexes:
     place = {name: index for index, name in enumerate(names)}
-    padded = np.concatenate([values, np.full((1, *values.shape[1:]), fill, values.dtype)])
-    return padded[[place.get(name, -1) for name in wanted]]
+    return np.array([place.get(name, -1) for name in wanted], np.intp)
 
 
 def peer_median(values: Numbers, groups: Indexes) -> Numbers:
@@ -77,6 +84,9 @@ def peer_median(values: Numbers, groups: Indexes) -> Numbers:
     """
     groups = np.broadcast_to(groups, values.shape)
     taking_part = known(values) & (groups >= 0)
+    medians = np.full(values.shape, NAN)
+    if not taking_part.any():
+        return medians
     own, group = values[taking_part].astype(np.float32), groups[taking_part].astype(np.int64)
     # One sort by group and value: these bits order as the floats do.
     bits = own.view(np.int32).astype(np.int64)
@@ -89,6 +99,5 @@ def peer_median(values: Numbers, groups: Indexes) -> Numbers:
     low, high = start + (others - 1) // 2, start + others // 2
     middle = (ordered[low + (low >= place)] + ordered[high + (high >= place)]) / 2
     own[order] = np.where(others > 0, middle, NAN)
-    medians = np.full(values.shape, NAN)
     medians[taking_part] = own
     return medians

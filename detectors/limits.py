@@ -55,6 +55,8 @@ class Limits(Section):
     """How long a port that was up must be down."""
     nfs_slow_milliseconds: Positive = 20
     """NFS requests that take less than this are never slow."""
+    export_slow_milliseconds: Positive = 50
+    """An export is slow when requests from most of its nodes have come to take this long."""
     nfs_for: Persistence = 300
     """How long a mount must be hung or slow."""
     silent_for: Persistence = 180

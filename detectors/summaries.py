@@ -5,10 +5,11 @@ A period's summary depends on nothing but its samples, so it is the same for any
 
 import zlib
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 
-from collector.telemetry import NO_JOB, Telemetry, join
+from collector.telemetry import NO_JOB, Series, Telemetry, join
 from detectors.arrays import NAN, Indexes, Numbers, aligned, highest, known, lowest
 
 PERIOD = 600
@@ -16,6 +17,15 @@ KEPT = 18
 PEAKS = ("gpu_power", "sm_clock")
 _DAY = 86400
 _NOT_LEVELS = ("xid", "clock_reasons", "gpu_recovery_action", "up")
+# Congestion and the power cap are at work on healthy nodes every day.
+_NO_FAULT = (
+    "power_throttle_time",
+    "pfc_pauses_received",
+    "port_transmit_wait",
+    "ecn_marks",
+    "cnps_sent",
+    "cnps_handled",
+)
 
 
 @dataclass(frozen=True)
@@ -57,12 +67,14 @@ class Past:
 
     def peak(self, signal: str, times: Numbers, nodes: tuple[str, ...]) -> Numbers:
         """[time, node, 1]: the highest sample of yesterday's and today's finished periods."""
-        peaks = [np.full(len(nodes), NAN)] + [
-            highest(aligned(each.peaks[:, :, PEAKS.index(signal)], each.nodes, nodes))[:, 0]
-            for each in self.summaries
-        ]
         finished = np.searchsorted([each.end for each in self.summaries], times, side="right")
-        return np.stack(peaks)[finished, :, None]
+        counts, rows = np.unique(finished, return_inverse=True)
+        peaks = np.full((len(counts), len(nodes), 2), NAN)
+        for place, count in enumerate(counts.tolist()):
+            if count:
+                last = self.summaries[count - 1]
+                peaks[place] = aligned(last.peaks[:, :, PEAKS.index(signal)], last.nodes, nodes)
+        return highest(peaks)[rows]
 
     def _summarise(self, seen: Telemetry) -> None:
         ends, starts = np.unique(np.ceil(seen.times / PERIOD) * PERIOD, return_index=True)
@@ -72,10 +84,7 @@ class Past:
         jobs = _jobs(seen, starts)
         with_peers = (np.diff(np.sort(jobs), axis=1) == 0) & (np.sort(jobs)[:, 1:] != NO_JOB)
         signals = _scored(seen) if with_peers.any() else ()
-        levels = np.empty((len(ends), len(seen.nodes), len(signals), 2), np.float32)
-        for column, name in enumerate(signals):
-            means = _means(seen[name], starts)
-            levels[:, :, column, :1], levels[:, :, column, 1:] = lowest(means), highest(means)
+        levels = _levels(seen, signals, starts)
         for row, end in enumerate(ends.tolist()):
             so_far = self._peaks_before(end, seen.nodes)
             so_far[:, 1] = np.fmax(so_far[:, 1], peaks[row])
@@ -94,7 +103,7 @@ class Past:
 def without_increases(chunk: Telemetry) -> Telemetry:
     """What is worth keeping of a chunk: increases are only ever read from new rows."""
     series = {
-        name: each if each.increases is None else replace(each, increases=None)
+        name: each if each.increases is None else Series(each.signal, each.devices, each.values)
         for name, each in chunk.series.items()
     }
     return replace(chunk, series=series)
@@ -104,28 +113,38 @@ def _scored(seen: Telemetry) -> tuple[str, ...]:
     return tuple(
         name
         for name in sorted(seen.series)
-        if seen.series[name].signal.kind in ("gauge", "counter") and name not in _NOT_LEVELS
+        if seen.series[name].signal.kind in ("gauge", "counter")
+        and name not in _NOT_LEVELS + _NO_FAULT
     )
 
 
-def _means(values: Numbers, starts: Indexes) -> Numbers:
-    periods = []
-    for rows in np.split(values, starts[1:]):
-        total = rows.sum(axis=0, dtype=np.float64)
-        count: Indexes | int = len(rows)
-        if not known(total).all():
-            present = known(rows)
-            total, count = np.where(present, rows, 0).sum(0, np.float64), present.sum(0, np.int32)
-        periods.append(total / np.where(count, count, np.nan))
-    return np.stack(periods)
+def _levels(seen: Telemetry, signals: tuple[str, ...], starts: Indexes) -> Numbers:
+    levels = np.empty((len(starts), len(seen.nodes), len(signals), 2), np.float32)
+    widths = np.array([len(seen.devices(name)) for name in signals])
+    # Signals of one shape go together, since a small fleet's cost lies in the number of calls.
+    for width in set(widths.tolist()):
+        columns = np.flatnonzero(widths == width)
+        for period, (first, last) in enumerate(pairwise([*starts, len(seen.times)])):
+            means = _mean(np.stack([seen[signals[column]][first:last] for column in columns], 1))
+            ends = np.concatenate([lowest(means), highest(means)], axis=2)
+            levels[period][:, columns] = ends.swapaxes(0, 1)
+    return levels
+
+
+def _mean(rows: Numbers) -> Numbers:
+    """Over the first axis. It overwrites `rows`."""
+    missing = np.isnan(rows)
+    rows[missing] = 0
+    count = len(rows) - missing.sum(axis=0, dtype=np.int16)
+    return np.asarray(rows.sum(axis=0) / np.where(count, count, NAN))
 
 
 def _jobs(seen: Telemetry, starts: Indexes) -> Indexes:
     labelled = seen.jobs != NO_JOB
     last = np.maximum.reduceat(seen.jobs, starts)
     first = np.minimum.reduceat(np.where(labelled, seen.jobs, len(seen.job_names)), starts)
-    rows = np.diff(starts, append=len(seen.times))[:, None]
-    # A missed scrape carries no job label.
-    throughout = (first == last) & (np.add.reduceat(labelled, starts, dtype=int) >= 0.6 * rows)
+    # A missed scrape carries no job label. A sample without one falls between two attempts.
+    between = ~labelled & known(seen["gpu_power"][:, :, 0])
+    throughout = (first == last) & ~np.logical_or.reduceat(between, starts)
     numbers = [zlib.crc32(name.encode(errors="replace")) >> 1 for name in seen.job_names]
     return np.where(throughout, np.array([*numbers, NO_JOB])[last], NO_JOB)

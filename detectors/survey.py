@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from collector.telemetry import Telemetry
+from detectors.comparison import history_until
 from detectors.findings import Kind
 from detectors.limits import Limits
 from detectors.rules import changes, clocks, fabric, gpu_errors, host, lost, nfs
 from detectors.rules.changes import Change
 from detectors.rules.straggler import CAUSES, straggler
-from detectors.rules.sweep import history_until, sweep
+from detectors.rules.sweep import sweep
 from detectors.rules.work import Work, hang
 from detectors.seen import Seen
 from detectors.signs import Claim, Sign, signs_in
@@ -55,6 +56,7 @@ def _claims(seen: Seen, limits: Limits, work: Work) -> Iterator[Claim]:
     yield from fabric.packet_loss(seen, limits)
     yield from nfs.hung_mount(seen, limits, work)
     yield from nfs.slow_mount(seen, limits)
+    yield from nfs.slow_export(seen, limits)
     yield from host.silence(seen, limits, work)
     yield from host.host_stall(seen, limits, work)
     yield from hang(seen, limits, work)
@@ -80,5 +82,5 @@ def _from_summaries(
             causes: dict[str, Kind] = {
                 sign.subject: sign.kind for sign in signs.get(time, ()) if sign.kind in CAUSES
             }
-            yield from straggler(history, catalog, time, limits, work.jobs_at_work(row), causes)
+            yield from straggler(history, time, limits, work.jobs_at_work(row), causes)
             yield from sweep(history, catalog, time, limits)

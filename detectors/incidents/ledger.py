@@ -97,6 +97,8 @@ class Ledger:
             episode.members = {node: Member(sign.time, sign.time) for node in sign.crowd()}
 
     def _take_for_fleet(self, sign: Sign, around: Surroundings) -> None:
+        if (sign.lasts is None and self._is_covered(sign)) or not sign.opens:
+            return
         if (finding := sign.finding()) and not self._share(sign, finding, around):
             trait = sign.device if sign.kind in _OF_EXPORTS else WHOLE_FLEET
             self._join(trait, {sign.subject, *sign.crowd()}, sign, finding)

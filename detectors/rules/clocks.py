@@ -36,6 +36,8 @@ def thermal_throttling(seen: Seen, limits: Limits) -> Iterator[Claim]:
     fastest = highest(only(clock, in_use))
     # Medians are dear, so they are taken only where some other GPU is faster at all.
     lagging = any_device((hot | warm) & busy & (clock < limits.throttled_share * fastest))
+    if not (hot & busy | lagging)[seen.new].any():
+        return
     siblings = seen.siblings(only(clock, in_use & lagging))
     warmer_by = core - seen.siblings(only(core, busy & lagging))
     hot |= warm & (warmer_by >= limits.hotter_by_celsius)

@@ -8,11 +8,11 @@ import numpy as np
 from collector.clock import say_duration
 from collector.events import Remedy
 from collector.telemetry import NO_JOB
-from detectors.arrays import Numbers, known, only
-from detectors.findings import Kind
+from detectors.arrays import Mask, Numbers, known, median, only
+from detectors.findings import Kind, Scope
 from detectors.limits import Limits
 from detectors.needs import NFS_OPERATIONS, NFS_REQUESTS, NFS_TIMEOUTS, NFS_TIMES
-from detectors.rules.work import Work
+from detectors.rules.work import BULK_BYTES, Work
 from detectors.seen import RECENTLY, Seen
 from detectors.signs import At, Claim, device_name
 
@@ -65,11 +65,62 @@ def hung_mount(seen: Seen, limits: Limits, work: Work) -> Iterator[Claim]:
 
 def slow_mount(seen: Seen, limits: Limits) -> Iterator[Claim]:
     """Peers on the same export, in the same job, share the server and the workload."""
+    for operation, latency, signals in _latencies(seen, limits.nfs_slow_milliseconds):
+        yield _slow(seen, limits, operation, latency, signals)
+
+
+def slow_export(seen: Seen, limits: Limits) -> Iterator[Claim]:
+    """All of an export's nodes have become slow, with no checkpoint of theirs to explain it."""
+    for operation, latency, signals in _latencies(seen, limits.export_slow_milliseconds):
+        loaded = np.fmax(seen["nfs_read"], seen["nfs_written"]) > BULK_BYTES
+        telling = ~loaded.any(axis=1) & (known(latency).sum(axis=1) >= limits.many_nodes)
+        if telling[seen.new].any():
+            typical = only(median(latency.swapaxes(0, 1)), telling)[:, None]
+            yield _slow_for_all(seen, limits, operation, typical, known(latency), signals)
+
+
+def _latencies(seen: Seen, limit: float) -> Iterator[tuple[str, Numbers, tuple[str, str]]]:
+    """In milliseconds, of the operations that have just reached the limit on some node."""
     for operation, counted, timed in zip(NFS_OPERATIONS, NFS_REQUESTS, NFS_TIMES, strict=True):
         if seen.has(counted) and seen.has(timed):
             latency = 1000 * seen[timed] / only(seen[counted], seen[counted] > 0)
-            if (latency[seen.new] >= limits.nfs_slow_milliseconds).any():
-                yield _slow(seen, limits, operation, latency, (timed, counted))
+            if (latency[seen.new] >= limit).any():
+                yield operation, latency, (timed, counted)
+
+
+def _slow_for_all(
+    seen: Seen,
+    limits: Limits,
+    operation: str,
+    typical: Numbers,
+    in_use: Mask,
+    signals: tuple[str, str],
+) -> Claim:
+    slow, span = typical >= limits.export_slow_milliseconds, seen.span(limits.nfs_for)
+    before = seen.mean(only(typical, ~slow), seen.span(RECENTLY, 7))
+    holds = seen.sustained(slow, known(typical), span) & (
+        typical >= limits.far_above_peers * before
+    )
+
+    def evidence(at: At) -> str:
+        export = (at[0], 0, at[2])
+        return (
+            f"{operation} requests to {device_name(seen, signals[0], at)} have taken "
+            f"{typical[export]:,.0f} ms on most of its nodes for {say_duration(span)}, "
+            f"against {before[export]:.3g} ms before"
+        )
+
+    return Claim(
+        Kind.NFS_SLOW,
+        holds & in_use,
+        slow & in_use,
+        span,
+        evidence,
+        signals,
+        Remedy.CHECK_STORAGE,
+        stays=slow & in_use,
+        scope=Scope.FLEET,
+    )
 
 
 def _slow(

@@ -1,29 +1,27 @@
 """The node that its job waits for. Low power marks the victims, so it never names the culprit."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from collector.signals import Signal
-from detectors.arrays import known
+from detectors.arrays import Mask, only
+from detectors.comparison import Comparison
 from detectors.findings import Finding, Kind, Urgency
 from detectors.limits import Limits
-from detectors.rules.sweep import Comparison, history_start
 from detectors.signs import Sign, sign_of
 from detectors.summaries import Summary
 
 _SLOWING = (Kind.THERMAL, Kind.HELD_CLOCK, Kind.LINK_DOWN, Kind.PACKET_LOSS, Kind.NFS_SLOW)
 CAUSES = (*_SLOWING, Kind.PCIE, Kind.NVLINK)
 _EFFORT = ("tensor_active", "gpu_power", "gpu_utilization")
-_PERIODS = 2
-_KEPT_UP = 0.9
+_IDLE = 5  # percent, or watts
 _AHEAD_OF_PEERS = 1.15
 _FEW = 0.1
 
 
 def straggler(
     history: Sequence[Summary],
-    catalog: Mapping[str, Signal],
     time: float,
     limits: Limits,
     working: Mapping[str, str],
@@ -31,39 +29,44 @@ def straggler(
 ) -> Iterator[Sign]:
     """The job has slowed, and one node alone still works flat out, or shows a cause.
 
-    Either opens a watch. The two are independent, so together they exclude.
+    Either opens a watch. The two are independent, so together they exclude. A watch stays while
+    the node works harder than its peers, since the slow pace soon becomes the usual one.
     `working` names the job of each node whose job is at work on most of its nodes.
     """
-    seen = Comparison(history, catalog, tuple(name for name in _EFFORT if name in catalog))
-    if not seen.names or not seen.nodes:
+    seen = Comparison(history, _EFFORT)
+    level = seen.recent[..., 1:]
+    harder = level >= _AHEAD_OF_PEERS * seen.peers(only(level, level > _IDLE))
+    has_cause = np.array([causes.get(node) in _SLOWING for node in seen.nodes])
+    if not harder[-1].any() and not has_cause.any():
         return
-    level = seen.recent[-_PERIODS:, :, :, 1:]
-    usual = seen.usual[:, :, 1:]
-    share = level / np.where(usual > 5, usual, np.nan)
+    share = level / only(seen.usual, seen.usual > _IDLE)[..., 1:]
     peers_share = seen.peers(share)
     slowed = (peers_share < limits.slowed_share).all(axis=0)[:, :, 0]
-    if not slowed.any():
-        return
-    ahead = (share >= _KEPT_UP) & (level >= _AHEAD_OF_PEERS * seen.peers(level))
-    flat_out = ahead.all(axis=0)[:, :, 0] & slowed
-    works_on = flat_out.any(axis=1)
-    few = np.bincount(seen.jobs, works_on) <= np.maximum(1, _FEW * np.bincount(seen.jobs))
-    has_cause = np.array([causes.get(node) in _SLOWING for node in seen.nodes]) & slowed.any(axis=1)
-    only_one = np.bincount(seen.jobs, has_cause | works_on) == 1
-    named = works_on & few[seen.jobs] | has_cause & only_one[seen.jobs]
-    for index in np.flatnonzero(named).tolist():
-        node, works = seen.nodes[index], bool(works_on[index])
-        if node not in working:
+    flat_out = (harder & (share * limits.slowed_share >= peers_share)).all(axis=0)[:, :, 0] & slowed
+    named = _named(seen, flat_out.any(axis=1), has_cause & slowed.any(axis=1))
+
+    for index in np.flatnonzero(named | harder[-1].any(axis=(1, 2))).tolist():
+        node, works_on = seen.nodes[index], bool(flat_out[index].any())
+        if not named[index] or node not in working:
+            for urgency in (Urgency.NONE, Urgency.NEXT_CHECKPOINT)[: 1 + (node in causes)]:
+                yield Sign(time, node, Kind.STRAGGLER, lambda: None, urgency, opens=False)
             continue
-        column = int((flat_out if works else slowed)[index].argmax())
-        at, signal = (-1, index, column, 0), seen.names[column]
-        reasons = [f"its own is at {share[at]:.0%}"] if works and known(share[at]) else []
+        column = int((flat_out if works_on else slowed)[index].argmax())
+        at, signal = (-1, index, column, 0), _EFFORT[column]
+        reasons = [f"its own is at {share[at]:.0%}"] if works_on else []
         reasons += [f"it shows a cause ({causes[node]})"] if node in causes else []
         evidence = (
             f"job {working[node]} waits for this node: the others' {signal} has fallen to "
             f"{peers_share[at]:.0%} of their usual, while {' and '.join(reasons)}"
         )
-        urgency = Urgency.NEXT_CHECKPOINT if len(reasons) > 1 else Urgency.NONE
-        onset = history_start(seen, _PERIODS)
-        finding = Finding(Kind.STRAGGLER, onset, time, evidence, urgency, signals=(signal,))
+        finding = Finding(Kind.STRAGGLER, seen.onset, time, evidence, signals=(signal,))
+        if len(reasons) > 1:
+            finding = replace(finding, urgency=Urgency.NEXT_CHECKPOINT)
         yield sign_of(finding, node, None, job=working[node])
+
+
+def _named(seen: Comparison, works_on: Mask, has_cause: Mask) -> Mask:
+    """Many hard workers are a pipeline stage, and of two causes either may be the one."""
+    few = np.bincount(seen.jobs, works_on) <= np.maximum(1, _FEW * np.bincount(seen.jobs))
+    only_one = np.bincount(seen.jobs, has_cause | works_on) == 1
+    return np.asarray(works_on & few[seen.jobs] | has_cause & only_one[seen.jobs])

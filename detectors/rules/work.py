@@ -22,7 +22,7 @@ _TENSOR_IDLE_PERCENT = 2
 _CONFIRMING_POWER = 1.5
 _FABRIC_IDLE_BYTES = 10e6
 # Above what loading data and logging take; below the slowest checkpoint worth the name.
-_BULK_BYTES = 30e6
+BULK_BYTES = 30e6
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Work:
     def _job_still(self) -> Mask:
         """Nothing computes, as in an evaluation, and nothing is saved or loaded."""
         return (
-            (self.job_size > 0) & ~self.job_works & (self.count_in_job(self._io > _BULK_BYTES) == 0)
+            (self.job_size > 0) & ~self.job_works & (self.count_in_job(self._io > BULK_BYTES) == 0)
         )
 
     @cached_property
