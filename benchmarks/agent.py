@@ -77,7 +77,7 @@ def _operator(folder: Path, kube: ControlPlane, stack: ExitStack) -> None:
 
 def _line_to_taint(host: Host, kube: ControlPlane) -> float:
     """Seen through a watch, since polling would add delay and load of its own."""
-    watch = {"watch": "true", "fieldSelector": f"metadata.name={host.node}"}
+    watch = {"watch": "true", "resourceVersion": "0", "fieldSelector": f"metadata.name={host.node}"}
     with kube.request("GET", "api/v1/nodes", params=watch, stream=True) as response:
         changes = response.iter_lines(chunk_size=None)
         next(changes)

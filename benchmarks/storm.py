@@ -24,7 +24,8 @@ def _dmesg(seconds: float) -> str:
 
 
 def _syslog(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(1741056077 + seconds, UTC):%b %d %T} gpu01 kernel: {_dmesg(seconds)}"
+    moment = datetime.fromtimestamp(1741056077 + seconds, UTC)
+    return f"{moment:%b %d %T} gpu01 kernel: {_dmesg(seconds)}"
 
 
 def _message(n: int) -> str:

@@ -17,7 +17,8 @@ from collector.files.opening import (
     open_binary,
 )
 from collector.files.sheets import HEADER_WITHIN, LONG_FORM, SEPARATORS, find_columns, split_cells
-from collector.kernel.log import looks_like_kernel_log, read_kernel_log
+from collector.kernel.log import read_kernel_log
+from collector.kernel.recognition import looks_like_kernel_log
 from collector.recording import Recording
 
 _EXPOSITION = re.compile(

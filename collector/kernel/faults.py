@@ -20,6 +20,7 @@ class Fault:
 
 
 def _fault(name: str, severity: str, remedy: str, words: str, *patterns: str) -> Fault:
+    """`name` is `KIND`, `KIND TOPIC`, or for a recovery `KIND TOPIC ends TOPIC`."""
     kind, _, topic = name.partition(" ")
     topic, _, takes_back = topic.partition(" ends ")
     meaning = Meaning(words, Severity(severity), Remedy(remedy))
@@ -31,8 +32,14 @@ _MLX = rf"mlx[45]_\w+:? {PCI}\.\d:? "
 _NOT_ZERO = r"(?<![\w.])[1-9]\d* (?:new )?"
 _AER = rf"error (?:message )?received(?:(?::| from) ({PCI}))?"
 
-# The first row that matches wins.
+# The first row that matches wins. A kill is first, since it quotes names that users choose.
 FAULTS = (
+    _fault(
+        "oom", "application", "none", "process killed for lack of memory",
+        r"[Oo]ut of memory(?: \(\w+\))?: Kill(?:ed)? process \d",
+        r" invoked oom-killer: ",
+        r"oom-kill:constraint=",
+    ),
     _fault(
         "gpu_lost", "fatal", "reboot", "GPU fell off the bus",
         r"NVRM: GPU .{0,40}has fallen off the bus",
@@ -78,12 +85,6 @@ FAULTS = (
         r"\b(?:nfs4?|NFS): server (\S+) OK\b",
     ),
     _fault(
-        "oom", "application", "none", "process killed for lack of memory",
-        r"[Oo]ut of memory(?: \(\w+\))?: Kill(?:ed)? process \d",
-        r" invoked oom-killer: ",
-        r"oom-kill:constraint=",
-    ),
-    _fault(
         "pcie uncorrected", "fatal", "reboot", "uncorrected PCIe error",
         rf"AER: (?:Multiple )?Uncorrect(?:ed|able) \([\w-]+\) {_AER}",
         r"PCIe Bus Error: (?:severity=)?Uncorrect",
@@ -124,7 +125,7 @@ FAULTS = (
     ),
     _fault(
         "memory uncorrected", "fatal", "return-part", "uncorrected error in host memory or a CPU",
-        r"EDAC (?:\w+ )?MC\d+: (?:[1-9]\d* )?UE\b(?:.{0,80}? on ([^\s(]+))?",
+        r"EDAC (?:\w+ )?MC\d+: (?:[1-9]\d* )?UE (?:.{0,80}?\bon ([^\s(]+)|page |row |- )",
         # Bit 61 of a bank's status, in its first hex digit, means uncorrected.
         r"Machine Check(?: Exception| Event)?: +\w+ Bank \d+: [abef][0-9a-f]{15}\b",
         r"\[Hardware Error\]: (?:Uncorrected|System Fatal error|Machine check: )",
@@ -139,7 +140,7 @@ FAULTS = (
     ),
     _fault(
         "memory corrected", "info", "none", "corrected error in host memory or a CPU",
-        r"EDAC (?:\w+ )?MC\d+: (?:\d+ )?CE\b(?:.{0,80}? on ([^\s(]+))?",
+        r"EDAC (?:\w+ )?MC\d+: (?:\d+ )?CE\b(?:.{0,80}?\bon ([^\s(]+))?",
         r"Machine Check(?: Exception| Event)?: +\w+ Bank \d+: [89cd][0-9a-f]{15}\b",
         r"\[Hardware Error\]: Corrected error",
     ),
@@ -149,10 +150,13 @@ FAULTS = (
     ),
 )  # fmt: skip
 
-HINTS = (
-    "NVRM", "mlx", "health", "module event", "nfs", "NFS", "of memory", "oom-kill", "AER", "PCIe",
-    "DPC", "amdgpu", "Hardware Error", "EDAC", "achine", "emory error", "Memory failure", "MCE",
-)  # fmt: skip
-"""Every pattern above needs one of these words, so that most lines cost no pattern at all."""
+SPEAKERS = (
+    r"NVRM: |nvidia-nvswitch\d*: |SXid \(|amdgpu[ :]|\[drm[]:]|AER: |DPC: "
+    r"|(?:infiniband )?mlx[45]_|Port module event|NETDEV WATCHDOG: |(?:nfs4?|NFS): server "
+    r"|(?:Memory cgroup o|O)ut of memory|oom-kill:|EDAC |(?:mce|MCE|core|Memory failure): "
+    r"|(?:\{\d+\})?\[Hardware Error\]|Machine check events|Uncorrected hardware|Kernel panic - "
+    rf"|[\w-]{{1,32}}+ {PCI}\.[0-7][ :]"
+)
+"""How these messages start. Others quote file names, in which any user could spell out a fault."""
 
 BY_TOPIC = {(fault.kind, fault.topic): fault for fault in FAULTS}

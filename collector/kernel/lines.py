@@ -9,5 +9,6 @@ def tidy_lines(text: str) -> list[str]:
     """Without empty lines, `dmesg --color`'s codes, or the NULs that a crash leaves in a file."""
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
+    text = text.replace("\xa0", " ")  # from a paste into a chat or a ticket
     lines = text.replace("\0", "").replace("\ufeff", "").replace("\r", "\n").split("\n")
     return list(filter(None, lines))

@@ -3,29 +3,22 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from datetime import UTC, tzinfo
+from datetime import tzinfo
 from itertools import chain, islice
 from typing import BinaryIO
 
 from collector.events import Event, EventKind
-from collector.files.opening import UnrecognisedError, decoder_for, text_blocks
+from collector.files.opening import UnrecognisedError, text_blocks
 from collector.kernel.clocks import Clock
 from collector.kernel.dates import Calendar
 from collector.kernel.journal import is_json_log, json_entries
 from collector.kernel.lines import tidy_lines
-from collector.kernel.messages import XID, MessageReader
-from collector.kernel.prefixes import OPENING, Entry, split_line
+from collector.kernel.messages import LONGEST_MESSAGE
+from collector.kernel.prefixes import Entry, split_line
+from collector.kernel.recognition import only_quotes_an_xid, reads_as_the_kernels
 from collector.kernel.storms import FELL_OFF_THE_BUS, STORM_GAP, NodeLog, Storm
 from collector.kernel.thinning import thinned
 
-_BANNERS = re.compile(
-    r"-- (?:Logs begin|Journal begins|No entries|Boot \w+ --)|Start of NVIDIA bug report log"
-)
-_DMESG_TIME = re.compile(
-    r"\d,\d+,\d+,[-c+]|\[[ +<]*\d+\.\d{6}[] >]|T\d\d:\d\d:\d\d,\d{6}[+-]"
-    r"|\[[^]]{6,24} \d\d:\d\d:\d\d \d{4}\] (?:\[drm|[^[:]{1,60}: )"
-)
-_SYSLOG_PREFIX = re.compile(r":\d\d\S* [\w.-]+ (?:systemd|sshd|rsyslogd|CRON|kubelet)\S*: ")
 _HOST_HEADING = re.compile(r"[A-Za-z][\w.-]{0,252}")
 _BOOT = ("Linux version ", "-- Boot ", "-- Reboot")
 
@@ -41,34 +34,6 @@ class KernelLog:
     start: float
     end: float
     notes: tuple[str, ...]
-
-
-def looks_like_kernel_log(head: bytes) -> bool:
-    """Whether a file that starts so is a kernel log, with or without a fault in it."""
-    text = decoder_for(head).decode(head)
-    lines = [line[:4096] for line in tidy_lines(text) if line.strip()]
-    if is_json_log("\n".join(lines[:200])):
-        return True
-    calendar = Calendar(UTC, 0)
-    return any(_shows_a_log(line, split_line(line, calendar)) for line in lines[:1000])
-
-
-def _shows_a_log(line: str, entry: Entry) -> bool:
-    if _BANNERS.match(line):
-        return True
-    if entry.wall is not None and _SYSLOG_PREFIX.search(line[:320]):
-        return True  # the kernel's lines may come much later
-    prefix = max(0, len(line) - len(entry.text))
-    if entry.timed and (entry.tagged or _DMESG_TIME.search(line, 0, prefix + 64)):
-        return True
-    return _reads_as_the_kernels(entry)
-
-
-def _reads_as_the_kernels(entry: Entry) -> bool:
-    """For a line with no time to tell by."""
-    if (entry.tagged and not entry.host) or OPENING.match(entry.text.lstrip()):
-        return True
-    return '"' not in entry.text and MessageReader().read(entry.text) is not None
 
 
 def read_kernel_log(
@@ -100,7 +65,7 @@ def read_kernel_log(
 
 def _entries(lines: Iterator[str], calendar: Calendar) -> Iterable[Entry]:
     head = list(islice(lines, 200))
-    if is_json_log("\n".join(line[:4096] for line in head)):
+    if is_json_log("\n".join(line[:LONGEST_MESSAGE] for line in head)):
         return json_entries(chain(head, lines))
     return _text_entries(chain(head, lines), calendar)
 
@@ -170,8 +135,9 @@ class _Reading:
         host = self.hosts[self._node]
         for entry in entries:
             self.damaged += entry.damaged
+            if "Xid" in entry.text and only_quotes_an_xid(entry):
+                self.quoted += entry.repeats
             if not entry.from_kernel:
-                self.quoted += entry.repeats if XID.search(entry.text) else 0
                 if entry.wall is not None or not entry.timed:
                     continue
                 entry.text = ""  # a line of dmesg still moves the clock
@@ -179,7 +145,7 @@ class _Reading:
                 name = self._node if entry.host.startswith("localhost") else entry.host
                 host = self.hosts.get(name) or self.hosts.setdefault(name, _Host(name))
             # A banner or a shell's prompt above the log says nothing about any node.
-            if host.lines or entry.timed or entry.tagged or _reads_as_the_kernels(entry):
+            if host.lines or entry.timed or entry.tagged or reads_as_the_kernels(entry):
                 host.hear(entry)
                 self.lines += entry.repeats
 
@@ -213,4 +179,4 @@ def _notes(reading: _Reading, calendar: Calendar, events: list[Event]) -> Iterat
     if reading.damaged:
         yield f"could not read the date or the record on {reading.damaged:,} of its lines"
     if reading.quoted:
-        yield f"ignored {reading.quoted:,} of its Xid lines, which a program wrote, not the kernel"
+        yield f"ignored {reading.quoted:,} of its Xid lines, which the driver did not write"

@@ -1,11 +1,11 @@
 """Which of one node's kernel messages are events. Some take several lines to tell."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from collector.events import Event, EventKind
-from collector.kernel.faults import BY_TOPIC, FAULTS, HINTS, PCI, Fault
+from collector.kernel.faults import BY_TOPIC, FAULTS, PCI, SPEAKERS, Fault
 from collector.xids import TEXT_DECIDES, pci_address, sxid_event, xid_event
 
 XID = re.compile(r"NVRM: +Xid \((?:PCI:)?([0-9a-fA-F:.]{1,24}+)[^)]{0,40}+\): +(\d{1,6})\b")
@@ -17,8 +17,13 @@ _FIRMWARE_SEVERITY = re.compile(
     r"\[Hardware Error\]: +(?:event severity|Error \d+, type): (corrected|recoverable|fatal|info)"
 )
 _FIRMWARE_SECTION = re.compile(r"\[Hardware Error\]: +section_type: (PCIe|memory|.*processor)")
-_HINT = re.compile("|".join(HINTS))
-_LONGEST_MESSAGE = 2048  # the kernel's own limit is half of this
+# After what is left of a prefix, and not after `python3[412]`: a process chooses its own name.
+_SPOKEN = re.compile(
+    r"(?:[\s:>*|-]|<\d+>|\[[ \d.TC+]+\]|kernel:)*+"
+    rf"(?!.{{0,15}}\[\d+\])(?={SPEAKERS}|.{{1,15}} invoked oom-killer: )"
+)
+LONGEST_MESSAGE = 4096
+"""Characters that are looked at. The kernel's own limit is a quarter of this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,27 +54,22 @@ class MessageReader:
         self._last_sxid: Event | None = None
 
     def read(self, text: str) -> Message | None:
-        if xid := XID.search(text):
-            return _plain_xid(*xid.groups()) or _xid(xid[1], int(xid[2]), text[xid.end() :])
-        text = text[:_LONGEST_MESSAGE]
-        if "SXid" in text and (sxid := _SXID.search(text)):
-            return self._sxid(sxid[1], int(sxid[2]), sxid[3])
-        if not _HINT.search(text):
+        spoken = _SPOKEN.match(text)
+        if not spoken:
             return None
+        text = text[spoken.end() :][:LONGEST_MESSAGE]
+        if xid := XID.match(text):
+            code = int(xid[2])
+            return _xid_message(xid[1], code, text[xid.end() :] if code in TEXT_DECIDES else "")
         if named := _LOST_GPU.search(text):
-            self._named_gpu = named[1]
-        for fault in FAULTS:
-            if fault.pattern and (found := fault.pattern.search(text)):
-                return self._fault(fault, next(filter(None, found.groups()), ""), text)
+            self._named_gpu = pci_address(named[1])
+        if message := _fault_message(text):
+            if message.event.kind is EventKind.GPU_LOST and not message.event.device:
+                return message_of(replace(message.event, device=self._named_gpu), message.echo)
+            return message
+        if sxid := _SXID.search(text):
+            return self._sxid(sxid[1], int(sxid[2]), sxid[3])
         return self._firmware_report(text)
-
-    def _fault(self, fault: Fault, device: str, text: str) -> Message:
-        if not device and fault.kind is not EventKind.OOM and (found := _ADDRESS.search(text)):
-            device = found[0]
-        if not device and fault.kind is EventKind.GPU_LOST:
-            device = self._named_gpu
-        echo = fault.kind in (EventKind.OOM, EventKind.GPU_LOST) or "PCIe Bus Error" in text
-        return message_of(fault_event(fault, pci_address(device)), echo)
 
     def _sxid(self, address: str, code: int, rest: str) -> Message:
         event, last = sxid_event(0, "", code, address, rest), self._last_sxid
@@ -91,11 +91,18 @@ class MessageReader:
         return message_of(fault_event(BY_TOPIC[kind, topic], ""))
 
 
-@lru_cache(maxsize=4096)
-def _plain_xid(address: str, code: str) -> Message | None:
-    """The message for an Xid that its code alone classes, worked out once for a whole storm."""
-    return None if int(code) in TEXT_DECIDES else _xid(address, int(code), "")
+@lru_cache(maxsize=256)
+def _fault_message(text: str) -> Message | None:
+    for fault in FAULTS:
+        if fault.pattern and (found := fault.pattern.search(text)):
+            device = next(filter(None, found.groups()), "")
+            if not device and fault.kind is not EventKind.OOM and (pci := _ADDRESS.search(text)):
+                device = pci[0]
+            echo = fault.kind in (EventKind.OOM, EventKind.GPU_LOST) or "PCIe Bus Error" in text
+            return message_of(fault_event(fault, pci_address(device)), echo)
+    return None
 
 
-def _xid(address: str, code: int, rest: str) -> Message:
-    return message_of(xid_event(0, "", code, address, rest[:_LONGEST_MESSAGE]))
+@lru_cache(maxsize=1024)
+def _xid_message(address: str, code: int, rest: str) -> Message:
+    return message_of(xid_event(0, "", code, address, rest))

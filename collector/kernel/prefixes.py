@@ -4,18 +4,17 @@ import re
 from dataclasses import dataclass
 
 from collector.kernel.dates import Calendar
+from collector.kernel.faults import SPEAKERS
 
 OPENING = re.compile(
-    r"NVRM: |nvidia-(?:nvswitch|nvlink|modeset|uvm)|mlx[45]_|nfs: |EDAC |mce: |pcieport "
-    r"|amdgpu[ :]|\[drm|(?:\{\d+\})?\[Hardware Error\]|Out of memory: |Memory (?:cgroup|failure)"
-    r"|oom-kill:|Linux version \d|XFS \(|EXT4-fs |IPv6: |ACPI: |usb \d+-\d|nvme nvme\d"
-    r"|[\w-]{1,32}+ [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7][ :]"
+    rf"{SPEAKERS}|nvme nvme\d"
+    r"|nvidia-(?:nvlink|modeset|uvm)|Linux version \d|XFS \(|EXT4-fs |IPv6: |ACPI: |usb \d+-\d"
 )
 """Words that only a kernel message starts with. They tell one from a host's or a program's name."""
 
 _HOST = r"[A-Za-z0-9][\w.-]{0,252}+"
 _SECONDS = r"\d{1,10}\.\d{1,9}"
-_SINCE_LAST = rf"(?: ?< *{_SECONDS}>)?"
+_SINCE_LAST = rf"(?: ?< *{_SECONDS} *>)?"
 # `3月 4 02:41`, `Di Mär 4 02:41` and `2025-03-04T02:41` all run to the first colon.
 _STAMP = r"(?!-- )[^][:,;]{5,36}+(?<=\d[ T]\d\d):\d\d"
 _LOG_LINE = (
@@ -53,6 +52,7 @@ _PREFIX = re.compile(
 _REPEATED = re.compile(r"message repeated (\d{1,9}) times: \[ ?")
 _PROGRAM_IN_SYSLOG = re.compile(rf"(?:{_HOST} )??[\w./()@-]++(?:\[\d+\])?(?::| \d+ -| - -) ")
 _PROGRAM_IN_DMESG = re.compile(r"[\w./()@-]++\[\d+\]: |audit[:\[]")
+_NVIDIA = re.compile(r"(?<=\s)(?:NVRM|nvidia-nvswitch\d+): ")
 _ESCAPED = re.compile(r"\\x([0-7][0-9a-f])")
 KERNEL_PRIORITIES = range(8)
 """Facility 0, which no program can write to /dev/kmsg."""
@@ -112,6 +112,8 @@ def split_line(line: str, calendar: Calendar) -> Entry:
         # Of the unbracketed times, only dmesg's has a decimal comma.
         in_syslog = bool(epoch or stamp) and not bracket and "," not in (seconds or "")
         entry.from_kernel &= not _is_from_a_program(entry.text, in_syslog)
+        if in_syslog or not entry.timed:
+            _skip_unknown_prefix(entry)
     return entry
 
 
@@ -119,6 +121,12 @@ def _unwrap_repeats(entry: Entry) -> None:
     if entry.text.startswith("message") and (repeated := _REPEATED.match(entry.text)):
         entry.text = entry.text[repeated.end() :].removesuffix("]")
         entry.repeats = max(1, int(repeated[1]))
+
+
+def _skip_unknown_prefix(entry: Entry) -> None:
+    """Log shippers add prefixes of their own, and a GPU's fault must not hide behind one."""
+    if start := _NVIDIA.search(entry.text):
+        entry.text = entry.text[start.start() :]
 
 
 def _is_from_a_program(text: str, in_syslog: bool) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from collector.kernel.messages import LONGEST_MESSAGE
 from collector.xids import RECOVERY_ACTION, TEXT_DECIDES
 
 _WITH_TEXT = "|".join(str(code) for code in sorted(TEXT_DECIDES))
@@ -31,7 +32,7 @@ def thinned(lines: Iterable[str]) -> Iterator[Counted]:
     for place, line in enumerate(lines):
         repeat = match(line)
         if not repeat:
-            kept.append((place, line, 1))
+            kept.append((place, line[:LONGEST_MESSAGE], 1))
             if len(kept) >= _MOST_LINES_HELD:
                 yield from _released(kept, repeats)
             continue

@@ -59,6 +59,17 @@ def test_without_kubernetes_an_xid_reaches_scan_through_prometheus(
     ]
 
 
+def test_an_event_that_kubernetes_never_got_is_acted_on_from_the_counters(
+    host, start, kube, kubelet, exporter, operator, tmp_path
+):
+    host.say(xid(79))
+    start(host.agent())
+    targets = [*exporter.targets(), {"targets": [f"127.0.0.1:{host.port}"]}]
+    prometheus = start(Prometheus(tmp_path / "prometheus", targets))
+    running = operator("--enforce", "--prometheus", prometheus.url)
+    assert running.wait_until(kube.taints, "the taint") == {"gpu03"}
+
+
 def test_a_storm_is_one_event_which_a_restart_does_not_repeat(host, start, kube):
     def reported():
         return [from_kubernetes(one) for one in kube.list("events", labelSelector=SELECTOR)]

@@ -142,6 +142,20 @@ def test_one_gpus_xid_79_does_not_hide_the_loss_of_another():
     assert [event.kind for event in dmesg(xid(), *LOST)] == ["xid", "gpu_lost"]
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "mlx5_core[41]: segfault at 0 ip 7f10 sp 7ffd error 4 in {}[7f00+1000]",
+        "traps: NVRM: [41] general protection fault ip:7f10 sp:7ffd error:0 in {}[7f00+1000]",
+        "oom-kill:constraint=CONSTRAINT_MEMCG,task_memcg=/user.slice/{},task=a,pid=4",
+        "Memory cgroup stats for /user.slice/{}:",
+    ],
+)
+def test_a_user_cannot_blame_a_node_by_naming_a_file_after_a_fault(line):
+    records = [f"6,{n},9000000000,-;{line.format(fault)}" for n, fault in enumerate(FAULTS)]
+    assert {event.severity for event in read(*records).events} <= {"application"}
+
+
 def test_the_code_after_caused_by_is_no_event():
     assert [event.code for event in dmesg(xid(45, text="caused by previous Xid 149"))] == [45]
 

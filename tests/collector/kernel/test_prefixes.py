@@ -7,7 +7,7 @@ import pytest
 
 from collector.clock import iso, parse_time
 from collector.errors import InputError
-from collector.kernel.log import looks_like_kernel_log
+from collector.kernel.recognition import looks_like_kernel_log
 from tests.collector.kernel.logs import SAVED_AT, read, xid
 
 MOMENT = "2025-03-04T02:41:17+00:00"
@@ -55,6 +55,7 @@ def only_event(text):
         ("2025-03-04T04:41:17.000000+02:00 n7 kernel: [402117.551203] ", "n7"),
         ("Tue 2025-03-04 03:41:17 CET n7 kernel: ", "n7"),
         ("1741056077.000000 n7 kernel: ", "n7"),
+        ("2025-03-04T02:41:17.000000000Z stdout F ", "given"),
         ("n7: [Tue Mar  4 02:41:17 2025] ", "n7"),
         ("n7: Mar 04 02:41:17 localhost kernel: ", "n7"),
         ("n7: 2025-03-04T02:41:17,000000+00:00 ", "n7"),
@@ -76,12 +77,14 @@ def test_a_wall_clock_time_and_a_host_are_read_from_any_prefix(prefix, node):
         ("[  212.604118 <    0.000012>] ", "given"),
         ("[  212.604118][    C3] ", "given"),
         ("[  212.604118] n7 kernel: ", "n7"),
+        ("[  212.604118 <    0.000012 >] n7 kernel: ", "n7"),
         ("[  +0.000003] ", "given"),
         ("4,8122,912455301152,-,caller=T1;", "given"),
         ("n7: 4,8122,912455301152,-;", "n7"),
         ("n7: [  212.604118] ", "n7"),
         ("gpu: ", "gpu"),
         ("kernel: ", "given"),
+        ("{job=kmsg} level=warn ", "given"),
         ("", "given"),
     ],
 )
@@ -127,14 +130,14 @@ def test_a_damaged_json_record_is_counted_and_the_rest_is_read():
         f"<12>[  212.604118] {xid()}",
         f"user  :warn  : [  212.604118] {xid()}",
         f"12,8122,912455301152,-;{xid()}",
+        f"6,8122,912455301152,-;a[41]: segfault at 0 ip 7f10 sp 7ffd error 4 in {xid()}[7f00+1000]",
+        f"Mar  4 02:41:18 n7 kernel: process '/tmp/{xid()}' started with executable stack",
     ],
 )
 def test_an_xid_that_a_program_wrote_is_no_event_and_the_user_is_told(forged):
     log = read("Mar  4 02:41:17 n7 kernel: eth0: renamed", forged)
     assert not log.events
-    assert log.notes == (
-        "kern.log: ignored 1 of its Xid lines, which a program wrote, not the kernel.",
-    )
+    assert log.notes == ("kern.log: ignored 1 of its Xid lines, which the driver did not write.",)
 
 
 def test_an_xid_that_a_program_put_in_the_journal_is_no_event():
@@ -219,6 +222,7 @@ def test_the_journals_banners_name_no_node():
         lambda text: text.encode("utf-16"),
         lambda text: text.encode("utf-16-be"),
         lambda text: text.encode("latin-1"),
+        lambda text: text.replace(" ", "\xa0").encode(),
         lambda text: text.replace("[T", "\x1b[32m[T").replace("] ", "] \x1b[0m").encode(),
         lambda text: text.replace("\n", "\n" + "\0" * 4096).encode(),
         lambda text: f"$ sudo dmesg -T\n\n{text}\n$ ".encode(),

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from collector.errors import InputError
-from collector.kernel.log import looks_like_kernel_log
+from collector.kernel.recognition import looks_like_kernel_log
 from tests.collector.kernel.logs import SAVED_AT, dmesg, read, xid
 from tests.collector.kernel.test_messages import FAULTS, MLX
 
@@ -64,7 +64,7 @@ def test_syslogs_own_folding_of_repeats_is_counted():
     start = "Apr 17 06:48:12 n7"
     (event,) = read(
         f"{start} kernel: {xid(43)}",
-        f"{start} kernel: message repeated 14 times: [ {xid(43)}]",
+        f"{start} kernel: message repeated 14 times: [ [ 912.000001] {xid(43)}]",
         f"{start} last message repeated 5 times",
     ).events
     assert (event.count, event.node) == (20, "n7")

@@ -1,0 +1,55 @@
+"""Tells a kernel log from other text, by its first lines."""
+
+import re
+from datetime import UTC
+
+from collector.files.opening import decoder_for
+from collector.kernel.dates import Calendar
+from collector.kernel.journal import is_json_log
+from collector.kernel.lines import tidy_lines
+from collector.kernel.messages import LONGEST_MESSAGE, XID, MessageReader
+from collector.kernel.prefixes import OPENING, Entry, split_line
+
+_BANNERS = re.compile(
+    r"-- (?:Logs begin|Journal begins|No entries|Boot \w+ --)|Start of NVIDIA bug report log"
+)
+_DMESG_TIME = re.compile(
+    r"\d,\d+,\d+,[-c+]|\[[ +<]*\d+\.\d{6}[] >]|T\d\d:\d\d:\d\d,\d{6}[+-]"
+    r"|\[[^]]{6,24} \d\d:\d\d:\d\d \d{4}\] (?:\[drm|[^[:]{1,60}: )"
+)
+_SYSLOG_PREFIX = re.compile(r":\d\d\S* [\w.-]+ (?:systemd|sshd|rsyslogd|CRON|kubelet)\S*: ")
+
+
+def looks_like_kernel_log(head: bytes) -> bool:
+    """Whether a file that starts so is a kernel log, with or without a fault in it."""
+    text = decoder_for(head).decode(head)
+    lines = [line[:LONGEST_MESSAGE] for line in tidy_lines(text) if line.strip()]
+    if is_json_log("\n".join(lines[:200])):
+        return True
+    calendar = Calendar(UTC, 0)
+    return any(_shows_a_log(line, split_line(line, calendar)) for line in lines[:1000])
+
+
+def _shows_a_log(line: str, entry: Entry) -> bool:
+    if _BANNERS.match(line):
+        return True
+    if entry.wall is not None and _SYSLOG_PREFIX.search(line[:320]):
+        return True  # the kernel's lines may come much later
+    prefix = max(0, len(line) - len(entry.text))
+    if entry.timed and (entry.tagged or _DMESG_TIME.search(line, 0, prefix + 64)):
+        return True
+    return reads_as_the_kernels(entry) or (entry.timed and only_quotes_an_xid(entry))
+
+
+def reads_as_the_kernels(entry: Entry) -> bool:
+    """For a line with no time to tell by."""
+    if (entry.tagged and not entry.host) or OPENING.match(entry.text.lstrip()):
+        return True
+    return '"' not in entry.text and MessageReader().read(entry.text) is not None
+
+
+def only_quotes_an_xid(entry: Entry) -> bool:
+    if entry.from_kernel and entry.text.startswith("NVRM: Xid"):
+        return False
+    is_event = entry.from_kernel and MessageReader().read(entry.text)
+    return bool(XID.search(entry.text)) and not is_event
