@@ -28,8 +28,10 @@ def gradient(weights: Array, rank: int, step: int) -> Array:
     truth = np.random.default_rng(0).normal(size=FEATURES)
     batch = np.random.default_rng([1, rank, step])
     inputs = batch.normal(size=(BATCH, FEATURES))
-    targets = inputs @ truth + batch.normal(scale=0.5, size=BATCH)
-    return np.asarray(inputs.T @ (inputs @ weights - targets) / BATCH)
+    # Not `@`: BLAS rounds differently on different processors, and a retry may land on another.
+    targets = (inputs * truth).sum(axis=1) + batch.normal(scale=0.5, size=BATCH)
+    errors = (inputs * weights).sum(axis=1) - targets
+    return np.asarray((inputs * errors[:, None]).mean(axis=0))
 
 
 def save(path: Path, **arrays: Array | int) -> None:

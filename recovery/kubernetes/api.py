@@ -132,7 +132,10 @@ class Api:
     ) -> urllib3.BaseHTTPResponse:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"User-Agent": "steadyrun", "Content-Type": kind}
-        headers |= {auth["key"]: auth["value"] for auth in self._config.auth_settings().values()}
+        with self._reaching():  # this renews a token that has expired
+            headers |= {
+                auth["key"]: auth["value"] for auth in self._config.auth_settings().values()
+            }
         # Asked last, and no write is ever sent again by the pool: a deposed leader stops here.
         if method != "GET" and not self._may_write():
             raise ServiceError("Kubernetes: this replica is no longer the leader, so it stopped.")
@@ -171,7 +174,7 @@ class Api:
     def _reaching(self) -> Iterator[None]:
         try:
             yield
-        except (urllib3.exceptions.HTTPError, OSError) as error:
+        except (urllib3.exceptions.HTTPError, OSError, ConfigException) as error:
             raise ServiceError(
                 f"Kubernetes at {self.address}: {_cause(error)}. "
                 "Check that the API server is up, and that the kubeconfig is for it."
@@ -219,7 +222,10 @@ def connect(kubeconfig: Path | None, may_write: Callable[[], bool] = lambda: Tru
         # As bytes, so that the parser works out the encoding.
         written = yaml.safe_load(kubeconfig.read_bytes())
         loader = KubeConfigLoader(written, config_base_path=str(kubeconfig.absolute().parent))
+        config.host = ""
         loader.load_and_set(config)
+        if not urlsplit(config.host).hostname:
+            raise ConfigException("its cluster has no server, such as https://host:6443")
         return Api(
             config, dig(loader.current_context, "context", "namespace") or "default", may_write
         )

@@ -93,7 +93,7 @@ class Cache(Generic[T]):
         with self._state:
             if version > max(self._version, self._ahead.get(uid, 0)):
                 self._ahead[uid] = version
-                self._store(uid, self._trim(raw, self._records.get(uid)))
+                self._store(uid, self._record_of(raw))
 
     def amend_departed(self, uid: str, amend: Callable[[T], T]) -> None:
         with self._state:
@@ -164,8 +164,7 @@ class Cache(Generic[T]):
             version = _version(page)
             self._error = None
             for raw in page["items"]:
-                uid = raw["metadata"]["uid"]
-                listed[uid] = self._trim(raw, self.get(uid))
+                listed[raw["metadata"]["uid"]] = self._record_of(raw)
         with self._state:
             self._version = version
             self._ahead = {uid: ours for uid, ours in self._ahead.items() if ours > version}
@@ -192,9 +191,20 @@ class Cache(Generic[T]):
             if change == "BOOKMARK" or self._version < self._ahead.get(uid, 0):
                 return
             self._ahead.pop(uid, None)
-            self._store(uid, self._trim(raw, self._records.get(uid)))
+            self._store(uid, self._record_of(raw))
             if change == "DELETED":
                 self._store(uid, None)
+
+    def _record_of(self, raw: Json) -> T | None:
+        """One user's odd object must not blind the operator to all the others."""
+        metadata = raw["metadata"]
+        last = self.get(metadata["uid"])
+        try:
+            return self._trim(raw, last)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            name = f"{metadata.get('namespace', '')}/{metadata['name']}".lstrip("/")
+            log.warning("%s %s cannot be read, and is passed over: %r", self._name, name, error)
+            return last
 
     def _store(self, uid: str, new: T | None) -> None:
         old = self._records.pop(uid, None)

@@ -1,11 +1,11 @@
 """A job together with the jobs and pods below it, and what they add up to."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from recovery.kubernetes import names
+from recovery.kubernetes.eligibility import Eligibility
 from recovery.kubernetes.holds import How, Run
 from recovery.kubernetes.jobs import JobRecord, Ranks, before_steering
 from recovery.kubernetes.kinds import KINDS
@@ -155,15 +155,15 @@ class Family:
         """Admission may have given its pods more than its templates have."""
         return frozenset().union(*{pod.tolerations for pod in self._trainers})
 
-    @property
-    def placements(self) -> list[Placement]:
-        return [placement(role.placement, self._tolerations) for role in self.roles]
+    @cached_property
+    def _placements(self) -> tuple[Placement, ...]:
+        return tuple(placement(role.placement, self._tolerations) for role in self.roles)
 
     def _ignores_marks(self) -> bool:
         return any(
             (tolerates(one.tolerations, OUR_TAINT) or tolerates(one.tolerations, CORDONED))
             and not keeps_off_marks(role.placement.get("affinity"))
-            for role, one in zip(self.roles, self.placements, strict=True)
+            for role, one in zip(self.roles, self._placements, strict=True)
         )
 
     def ways(self) -> tuple[Way | None, Way | None, str]:
@@ -210,7 +210,7 @@ class Family:
             "steer": self._ignores_marks() or any(map(keeps_off_marks, affinities.values())),
         }
 
-    def job(self, state: JobState, eligible: Callable[[Placement], frozenset[str]]) -> Job:
+    def job(self, state: JobState, eligibility: Eligibility) -> Job:
         top, ref = self.top, self.top.ref
         outcome = (self.failure or top).outcome
         way, steered_way, caveat = self.ways()
@@ -223,9 +223,7 @@ class Family:
             ranks=tuple(sorted((pod.rank for pod in self.ranks), key=lambda rank: rank.name)),
             size=sum(role.count for role in self.roles),
             gpus_per_rank=max((role.gpus for role in self.roles), default=0),
-            eligible_nodes=frozenset().union(*map(eligible, self.placements))
-            if top.managed
-            else None,
+            eligible_nodes=eligibility.nodes_for(self._placements) if top.managed else None,
             self_restarted=self._restarts > top.run.restarts,
             submitted_at=top.created_at,
             started_at=self.started_at,

@@ -153,5 +153,5 @@ KINDS = {kind.name: kind for kind in (Job(), JobSet(), PyTorchJob(), TrainJob())
 
 
 def _parallel(job_spec: Json) -> int:
-    at_once = job_spec.get("parallelism", 1)
-    return int(min(at_once, job_spec.get("completions", at_once)))
+    at_once = int(job_spec.get("parallelism", 1))
+    return min(at_once, int(job_spec.get("completions", at_once)))

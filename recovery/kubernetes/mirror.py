@@ -4,11 +4,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from recovery.kubernetes.api import TIMEOUT, Api
 from recovery.kubernetes.cache import Cache
+from recovery.kubernetes.eligibility import Eligibility
 from recovery.kubernetes.family import Family
 from recovery.kubernetes.holds import Hold, How
 from recovery.kubernetes.jobs import JobRecord, read_job
@@ -16,7 +17,6 @@ from recovery.kubernetes.kinds import KINDS, Kind
 from recovery.kubernetes.kueue import WORKLOADS, Workload, read_workload
 from recovery.kubernetes.nodes import NodeRecord, read_node
 from recovery.kubernetes.objects import JOBS, NODES, PODS, Json
-from recovery.kubernetes.placement import Placement
 from recovery.kubernetes.pods import Pod, read_pod
 from recovery.kubernetes.settings import KubernetesSettings
 from recovery.kubernetes.tasks import Tasks
@@ -47,6 +47,7 @@ class Mirror:
         )
         self._caches: list[Cache[Any]] = [self.nodes, self.pods, self._workloads]
         self._caches += self.jobs.values()
+        self._eligibility = Eligibility()
         self.families: Mapping[JobRef, Family] = {}
         """As of the last snapshot."""
         self._managed: Mapping[str, Family] = {}
@@ -158,13 +159,9 @@ class Mirror:
                 family.workload = workload
 
     def _jobs(self, nodes: list[NodeRecord]) -> dict[JobRef, Job]:
-        @cache
-        def eligible(placement: Placement) -> frozenset[str]:
-            allowed = (n for n in nodes if placement.allows(n.node.name, n.labels, n.taints))
-            return frozenset(record.node.name for record in allowed)
-
+        self._eligibility.advance(nodes)
         return {
-            ref: family.job(family.state, eligible)
+            ref: family.job(family.state, self._eligibility)
             for ref, family in self.families.items()
             if family.matters and family.state
         }

@@ -1,6 +1,7 @@
 """What we keep of a Pod, and how it ended."""
 
 import sys
+import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -62,8 +63,11 @@ class Pod:
 def count_gpus(resources: Json | None, gpu_resources: Collection[str]) -> int:
     found = [resources[name] for name in gpu_resources if name in resources] if resources else []
     try:
-        return sum(int(n) if str(n).isdigit() else int(parse_quantity(n)) for n in found)
-    except ValueError:  # a custom resource's schema lets through more than a pod's does
+        return sum(int(n) if str(n).isdigit() else int(float(parse_quantity(n))) for n in found)
+    except (
+        ValueError,
+        ArithmeticError,
+    ):  # a custom resource's schema lets through more than a pod's does
         return 0
 
 
@@ -138,6 +142,8 @@ def _with_ending(rank: Rank, raw: Json, end: Json, last: Pod | None) -> Rank:
         return rank
     disruption = conditions(raw).get("DisruptionTarget", {}) if due or finished else {}
     ended_at = seconds(disruption.get("lastTransitionTime") or end.get("finishedAt"))
+    if last and finished and not ended_at:  # we saw it end, which is the best time there is
+        ended_at = time.time() if last.alive else last.rank.since
     if finished:
         rank = replace(rank, since=ended_at or _last_change(raw))
     if due is not None:

@@ -60,3 +60,9 @@ def test_another_kind_of_server_is_never_an_empty_cluster(tmp_path, page):
             api.items("/api/v1/nodes")
     finally:
         server.stop()
+
+
+@pytest.mark.parametrize("url", ["", "cluster.example.org"])
+def test_a_kubeconfig_without_a_server_is_refused(tmp_path, url):
+    with pytest.raises(InputError, match="has no server"):
+        connect(kubeconfig(tmp_path, url))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from recovery.kubernetes.eligibility import Eligibility
 from recovery.kubernetes.family import Family
 from recovery.kubernetes.jobs import read_job
 from recovery.kubernetes.kinds import KINDS
@@ -23,7 +24,7 @@ def true(*types, reason=""):
 
 
 def shown(family):
-    return family.job(family.state, lambda placement: frozenset())
+    return family.job(family.state, Eligibility())
 
 
 def owner(kind):
@@ -112,3 +113,8 @@ def test_a_jobs_own_annotations_are_its_options_and_ours_are_not():
     raw = manifests.job(annotations={f"steadyrun.io/{key}": text for key, text in notes.items()})
     job = shown(Family(record(raw)))
     assert (job.options, job.checkpoint) == ({"retries": "3"}, "step-400")
+
+
+def test_an_absurd_number_of_gpus_in_a_custom_resource_counts_as_none():
+    raw = manifests.pytorchjob(template=manifests.pod_template(gpus="1e999999999"))
+    assert shown(Family(record(raw))).gpus_per_rank == 0

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from recovery.kubernetes.eligibility import Eligibility
 from recovery.kubernetes.nodes import read_node
 from recovery.kubernetes.placement import Taint, placement
 from recovery.kubernetes.settings import KubernetesSettings
@@ -89,3 +90,12 @@ def test_a_node_is_eligible_as_the_scheduler_would_judge_it(spec, allowed):
     spec = {"tolerations": [{"key": "pool", "value": "research"}]} | spec
     labels, taints = {"gpu": "h100", "memory": "80"}, [Taint("pool", "research", "NoSchedule")]
     assert placement(spec, frozenset()).allows("gpu01", labels, taints) is allowed
+
+
+def test_eligibility_follows_a_node_as_it_changes_leaves_and_returns():
+    eligibility = Eligibility()
+    h100 = (placement({"nodeSelector": {"gpu": "h100"}}, frozenset()),)
+    fit, unfit = read({"gpu": "h100"}), read({"gpu": "a100"})
+    for nodes in ([unfit], [fit], [fit], [], [fit], [unfit]):
+        eligibility.advance(nodes)
+        assert eligibility.nodes_for(h100) == ({"gpu01"} if nodes == [fit] else set())

@@ -1,6 +1,5 @@
 """The operator is killed before and after each write of a recovery; `steadyrun lift` ends one."""
 
-
 import pytest
 
 from recovery.actions import Stop

@@ -153,6 +153,23 @@ def test_nothing_starts_beside_a_rank_on_a_dead_node_until_it_is_forced(kube, ku
     assert lost.node not in nodes_of(adapter.restart(held))
 
 
+def test_a_failed_job_is_not_created_again_beside_a_rank_on_a_dead_node(kube, kubelet, adapter):
+    kube.create(job(pods=2))
+    lost, peer = adapter.once(JobState.RUNNING).ranks
+    kubelet.lose(lost.node)
+    adapter.exclude(lost.node)
+    kubelet.fail(peer.name)
+    failed = adapter.once(JobState.FAILED)
+    adapter.apply(Stop(failed.ref, failed.run, Way.RECREATE, "timed out"))
+    wait_until(lambda: len(kube.list("pods")) == 1)
+
+    assert adapter.job().state is JobState.HELD
+    with pytest.raises(ServiceError, match="still being deleted"):
+        adapter.apply(Start(failed.ref, failed.run, Way.RECREATE, 2, "", manifest=failed.manifest))
+    adapter.apply(ForceStop(failed.ref, failed.run, (lost.name,), "it is out of service"))
+    assert lost.node not in nodes_of(adapter.restart(failed))
+
+
 def test_a_preempted_pod_explains_the_failure_after_it_is_gone(kube, adapter):
     kube.create(job(pods=2))
     victim = adapter.once(JobState.RUNNING).ranks[1].name

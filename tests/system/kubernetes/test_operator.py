@@ -14,6 +14,7 @@ from steadyrun.store.history import find_attempts, load_rank_logs
 from tests.conftest import ROOT
 from tests.system.kubernetes.conftest import running, sees_now, stored
 from tests.system.servers.exporter import NODES
+from tests.system.servers.kubelet import timestamp
 from tests.system.servers.manifests import job, pod_template
 from tests.system.servers.process import Process, wait_until
 
@@ -141,6 +142,31 @@ def test_an_xid_on_every_node_takes_out_no_more_than_the_cap_and_pages_once(
     # A tenth of eight nodes is less than one, and one may always go.
     assert len(kube.taints()) == 1
     assert len(receiver.mentioning("exclusion-cap")) == 1
+
+
+def test_a_node_that_another_agent_reports_is_repaired_checked_and_released(
+    kube, kubelet, operator, tmp_path
+):
+    def report(status):
+        ready = {"type": "Ready", "status": "True"}
+        fault = {"type": "KernelDeadlock", "status": status, "lastTransitionTime": timestamp()}
+        kube.patch("nodes", "gpu02/status", {"status": {"conditions": [ready, fault]}})
+
+    tasks = {"repair_job": job(pods=1), "check_job": job(pods=1)}
+    process = operator("--enforce", settings={"kubernetes": tasks, "policy": {"probation": "2s"}})
+    sees_now(process, tmp_path)
+    report("True")
+    [repair] = process.wait_until(lambda: kubelet.started, "the repair")
+    assert (kube.taints(), repair["spec"]["nodeName"]) == ({"gpu02"}, "gpu02")
+
+    report("False")
+    kubelet.reboot("gpu02")
+    kubelet.finish(repair["metadata"]["name"])
+    [check] = process.wait_until(lambda: kubelet.started[1:], "the check")
+    assert kube.taints() == {"gpu02"}
+    kubelet.finish(check["metadata"]["name"])
+    process.wait_until(lambda: not kube.taints(), "the release")
+    assert kube.list("jobs") == []
 
 
 def test_a_trainer_that_loses_a_node_ends_with_the_weights_of_an_undisturbed_run(
