@@ -51,8 +51,7 @@ class Frame:
 
     def period(self) -> float:
         """Shows the filter, and returns the start of the period, which ends with the data."""
-        recording = self.store.kind is not StoreKind.LIVE
-        default = "all" if recording and self.last - self.first < _PERIODS["30d"] else "7d"
+        default = "all" if self.store.kind is StoreKind.REPLAYED else "7d"
         chosen = st.segmented_control(
             "Period",
             list(_PERIODS),

@@ -14,6 +14,7 @@ import streamlit as st
 from markupsafe import Markup
 
 from collector.clock import iso, say_duration, say_time
+from detectors.checkpoints.units import say_seconds
 from steadyrun.reports.export import to_csv
 from steadyrun.terminal import inert
 
@@ -79,6 +80,10 @@ def amount(value: float | None, say: Callable[[float], str], unit: str = "") -> 
 
 def duration(seconds: float | None) -> Cell | None:
     return amount(seconds, say_duration, "s")
+
+
+def exact_duration(seconds: float | None) -> Cell | None:
+    return amount(seconds, say_seconds, "s")
 
 
 def percent(share: float | None) -> Cell | None:

@@ -7,13 +7,13 @@ import altair as alt
 import streamlit as st
 from markupsafe import Markup
 
-from collector.clock import say_duration, say_time
+from collector.clock import say_time
 from dashboards import charts, markup
-from dashboards.markup import amount, badge, duration
+from dashboards.markup import amount, badge, exact_duration
 from detectors.checkpoints.advice import advise
 from detectors.checkpoints.checkpoint import Checkpoint, NodeFigures, Profile
 from detectors.checkpoints.path import caveats, stages
-from detectors.checkpoints.units import say_bytes, say_latency, say_rate, say_share
+from detectors.checkpoints.units import say_bytes, say_latency, say_rate, say_seconds, say_share
 from recovery.planner.words import counted
 from runbooks.library import resolve
 
@@ -21,7 +21,7 @@ _MOST_NODES = 96
 _STANDS_OUT = 1.5
 _FIGURES: dict[str, tuple[str, Callable[[float], str], str]] = {
     "Bytes": ("bytes", say_bytes, ""),
-    "Time": ("seconds", say_duration, "s"),
+    "Time": ("seconds", say_seconds, "s"),
     "Throughput": ("throughput", say_rate, "bytes/s"),
     "Queue time": ("queue_time", say_latency, "s"),
     "Round trip": ("round_trip", say_latency, "s"),
@@ -30,7 +30,7 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str], str]] = {
 
 
 def name_of(checkpoint: Checkpoint) -> str:
-    owner = f" of {checkpoint.job}" if checkpoint.job else ""
+    owner = f" of job {checkpoint.job}" if checkpoint.job else ""
     return f"{checkpoint.kind.capitalize()}{owner} at {say_time(checkpoint.start)}"
 
 
@@ -42,8 +42,8 @@ def show(checkpoint: Checkpoint) -> None:
     markup.banner("info", f"Bottleneck: {checkpoint.bottleneck}.", evidence)
     markup.cards(
         ("Size", say_bytes(checkpoint.bytes), checkpoint.export),
-        ("Duration", duration(checkpoint.duration), "asynchronous" * checkpoint.asynchronous),
-        ("GPUs paused", duration(checkpoint.paused), counted(checkpoint.gpus, "GPU")),
+        ("Duration", exact_duration(checkpoint.duration), "asynchronous" * checkpoint.asynchronous),
+        ("GPUs paused", exact_duration(checkpoint.paused), counted(checkpoint.gpus, "GPU")),
         ("Throughput", say_rate(checkpoint.throughput), counted(checkpoint.nodes, "node")),
     )
     if not (profile := checkpoint.profile):
@@ -80,7 +80,7 @@ def _advice(checkpoint: Checkpoint) -> None:
             "Change": lambda one: one.change,
             "How": lambda one: one.how,
             "Ceiling": lambda one: amount(one.ceiling, say_rate, "bytes/s"),
-            "Saves at best": lambda one: duration(one.seconds_saved),
+            "Saves at best": lambda one: exact_duration(one.seconds_saved),
         },
         "No change would gain much.",
     )

@@ -7,14 +7,15 @@ from statistics import median
 import altair as alt
 import streamlit as st
 
-from collector.clock import say_duration, say_time
+from collector.clock import say_time
 from dashboards import charts, markup
 from dashboards.frame import Frame, choice, open_frame
-from dashboards.markup import amount, duration, job_link, link, percent, table
+from dashboards.markup import amount, exact_duration, job_link, link, percent, table
 from dashboards.views import checkpoint as one_checkpoint
 from detectors.checkpoints.checkpoint import Bottleneck, Checkpoint, CheckpointKind
 from detectors.checkpoints.planning import scaling
-from detectors.checkpoints.units import say_bytes, say_rate
+from detectors.checkpoints.units import say_bytes, say_rate, say_seconds
+from recovery.planner.words import counted
 from steadyrun.store.checkpoints import read_checkpoint, read_checkpoints
 from steadyrun.store.lookups import checkpointing_jobs
 
@@ -85,11 +86,11 @@ def _figures(checkpoints: Sequence[Checkpoint]) -> None:
         (
             "Checkpoints",
             f"{len(checkpoints):,}",
-            f"{saves:,} saves, {len(checkpoints) - saves:,} loads",
+            f"{counted(saves, 'save')}, {counted(len(checkpoints) - saves, 'load')}",
         ),
         (
             "Median duration",
-            duration(median(one.duration for one in checkpoints)),
+            exact_duration(median(one.duration for one in checkpoints)),
             f"median size {size}",
         ),
         ("GPU-hours paused", markup.whole(sum(paused)) if paused else None, "while they ran"),
@@ -117,7 +118,7 @@ def _over_time(checkpoints: Sequence[Checkpoint]) -> str | None:
             "kind": one.kind,
             "job": one.job,
             "start": say_time(one.start),
-            "took": f"{say_duration(one.duration)} for {say_bytes(one.bytes)}",
+            "took": f"{say_seconds(one.duration)} for {say_bytes(one.bytes)}",
         }
         for one in sorted(drawn, key=lambda one: one.start)
     )
@@ -129,7 +130,9 @@ def _over_time(checkpoints: Sequence[Checkpoint]) -> str | None:
     margin = 0.01 * (end - start)
     chart = (
         alt.Chart(rows, height=340)
-        .mark_point(size=55, strokeWidth=1.5, opacity=0.9, cursor="pointer")
+        .mark_point(
+            size=55 if len(drawn) > 100 else 130, strokeWidth=1.5, opacity=0.9, cursor="pointer"
+        )
         .encode(
             charts.time_axis("time", start - margin, end + margin),
             alt.Y("minutes:Q", title="Duration (min)"),
@@ -172,8 +175,8 @@ def _list(checkpoints: Sequence[Checkpoint]) -> None:
             "Job": lambda one: job_link(one.job),
             "Kind": lambda one: one.kind,
             "Size": lambda one: amount(one.bytes, say_bytes, "bytes"),
-            "Duration": lambda one: duration(one.duration),
-            "GPUs paused": lambda one: duration(one.paused),
+            "Duration": lambda one: exact_duration(one.duration),
+            "GPUs paused": lambda one: exact_duration(one.paused),
             "Throughput": lambda one: amount(one.throughput, say_rate, "bytes/s"),
             "Link used": lambda one: percent(one.link_share),
             "Bottleneck": lambda one: link(one.bottleneck, "checkpoints", id=one.id),

@@ -23,6 +23,7 @@ from steadyrun.store import outbox
 from steadyrun.store.actions import find_actions
 from steadyrun.store.fleet import FleetNode
 from steadyrun.store.history import unfinished_attempts
+from steadyrun.store.incidents import find_incidents
 
 _WEEK = 7 * 86400
 _MOST_NAMED_TILES = 160
@@ -41,6 +42,9 @@ def show() -> None:
     frame = open_frame()
     frame.title("Fleet")
     fleet = frame.fleet()
+    if fleet.replayed:
+        _replay(frame, fleet)
+        return
     with frame.store.reading() as session:
         attempts = unfinished_attempts(session)
         actions = find_actions(session, limit=200)
@@ -58,8 +62,19 @@ def show() -> None:
     gravest_first = sorted(fleet.incidents, key=lambda i: (i.scope is Scope.NODE, not i.exclude_at))
     table("Open incidents", gravest_first, columns, nothing, most=15)
     _risks(frame, risks)
-    nothing = "The operator has not had to act yet." if frame.heartbeat else "A replay has none."
-    table("Recent actions", actions, ACTION_COLUMNS, nothing, most=8)
+    table("Recent actions", actions, ACTION_COLUMNS, "The operator has not had to act.", most=8)
+
+
+def _replay(frame: Frame, fleet: Fleet) -> None:
+    """A recording has no spares, attempts or actions, and what has ended matters as much."""
+    text = "Incidents come from steadyrun scan, and Checkpoints from steadyrun checkpoints."
+    banner("info", "This is what the operator would have found.", text)
+    if fleet.nodes:
+        _node_map(fleet)
+    with frame.store.reading() as session:
+        incidents = find_incidents(session)
+    nothing = "None. If you have not scanned into this store yet, run steadyrun scan --database."
+    table("Incidents", incidents, INCIDENT_COLUMNS, nothing)
 
 
 def _at_risk(attempts: Sequence[Attempt], incidents: Sequence[Incident]) -> list[_Risk]:
@@ -163,9 +178,10 @@ def _tiles(fleet: Fleet, nodes: Sequence[FleetNode]) -> None:
         for node, state in zip(nodes, states, strict=True)
     )
     markup.html(
-        '<div class="sr-legend">{}</div><div class="sr-map {}">{}</div>',
+        '<div class="sr-legend">{}</div><div class="sr-map {}" style="--letters:{}">{}</div>',
         markup.joined("{}", legend),
         "" if named else "sr-dense",
+        max(len(node.name) for node in nodes),
         markup.joined('<a class="sr-{}" href="{}" title="{}"><i>{}</i>{}</a>', tiles),
     )
 

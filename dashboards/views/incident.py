@@ -72,7 +72,7 @@ def _figures(frame: Frame, file: IncidentFile) -> None:
     if recovered and stopped:
         recovery = duration(recovered - stopped), "from the stop to new progress"
     else:
-        recovery = None, "no progress yet" if struck else "no job was stopped for it"
+        recovery = None, "no progress yet" if struck else "no stop is on record"
     where: tuple[str, object, object]
     if incident.scope is Scope.NODE:
         where = "Node", markup.node_link(incident.subject), f"remedy: {REMEDIES[incident.remedy]}"
@@ -126,9 +126,11 @@ def _what_is_left(frame: Frame, file: IncidentFile) -> None:
 
 def _timeline(steps: Sequence[Step], onset: float) -> None:
     def clock(step: Step) -> str:
+        day, time, _ = say_time(step.at).split()
         if step is steps[0]:
-            return say_time(step.at)
-        return f"{say_time(step.at)[11:19]} (+{say_duration(max(0, step.at - onset))})"
+            return f"{day} {time}"
+        when = time if say_time(onset).startswith(day) else f"{day} {time}"
+        return f"{when} (+{say_duration(max(0, step.at - onset))})"
 
     markup.download(
         "Timeline",

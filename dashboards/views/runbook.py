@@ -1,5 +1,7 @@
 """Runbooks: the list, or with `?name=` one of them."""
 
+import re
+
 import streamlit as st
 
 from dashboards import markup
@@ -34,4 +36,5 @@ def embed(name: str) -> None:
     text = runbook_text(name) or ""
     with st.container(key="runbook", border=True):
         markup.heading(f"Runbook · {title(text)}")
-        st.markdown(text.partition("\n")[2], anchors=False)
+        linked = re.sub(r"`steadyrun runbook ([\w-]+)`", r"[\1](runbooks?name=\1)", text)
+        st.markdown(linked.partition("\n")[2], anchors=False)

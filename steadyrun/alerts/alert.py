@@ -40,6 +40,8 @@ class Alert:
     page: bool = False
     """This is the message that should wake someone: the first critical one of its key."""
     progress: Progress = Progress.WATCHED
+    fatal: bool = False
+    """A node that was degrading and now fails outright is news too."""
     nodes: tuple[str, ...] = ()
     jobs: tuple[str, ...] = ()
     evidence: tuple[str, ...] = ()

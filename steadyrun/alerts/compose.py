@@ -83,6 +83,7 @@ def _of_incident(incident: Incident, cycle: Cycle) -> Alert:
         at=cycle.now,
         change=Change.OPENED if incident.ended_at is None else Change.ENDED,
         progress=progress,
+        fatal=incident.urgency is Urgency.NOW,
         nodes=tuple(map(_plain, incident.nodes)),
         jobs=_jobs(incident, actions, cycle),
         evidence=_excerpt([finding.evidence for finding in incident.findings]),

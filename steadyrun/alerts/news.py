@@ -43,11 +43,15 @@ def _held(alert: Alert, before: Standing | None, now: float) -> Standing | None:
     if not alert.firing:
         ended = replace(said.ended(now, alert.next_step), command=alert.command)
         return Standing(ended, before.heard)
-    if (alert.progress, alert.severity.rank) > (said.progress, said.severity.rank):
+    if _gravity(alert) > _gravity(said):
         page = critical and said.severity is not Severity.CRITICAL
         risen = replace(alert, change=Change.ESCALATED, started_at=said.started_at, page=page)
         return Standing(risen, before.heard)
     return None if before.missing_since is None else replace(before, missing_since=None)
+
+
+def _gravity(alert: Alert) -> tuple[int, bool, int]:
+    return alert.progress, alert.fatal, alert.severity.rank
 
 
 def _missing(before: Standing, now: float) -> Standing | None:

@@ -71,7 +71,7 @@ def serve(
     public = settings.alerts.dashboard_url
     options = {"server.address": address, "server.port": port}
     options["server.corsAllowedOrigins"] = [f"{public.scheme}://{public.host}"]
-    if _claim(address, port).is_loopback:
+    if claim(address, port).is_loopback:
         # Otherwise any web page could read the dashboard, by pointing its own name at 127.0.0.1.
         options["server.allowedHosts"] = ["localhost", "127.0.0.1", "::1", address, public.host]
     host = {"0.0.0.0": "localhost", "::": "localhost"}.get(address, address)
@@ -95,7 +95,7 @@ def serve(
     streamlit.App(script, secrets=given, lifespan=started).run(config=_STREAMLIT | options)
 
 
-def _claim(address: str, port: int) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+def claim(address: str, port: int) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
     """Check that the dashboard could listen there."""
     try:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET

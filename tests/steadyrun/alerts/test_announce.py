@@ -65,6 +65,12 @@ def test_an_incident_is_announced_when_it_opens_escalates_and_ends(cycles):
     ]
 
 
+def test_a_degrading_node_that_fails_outright_is_an_escalation(cycles):
+    for now, urgency in [(10, Urgency.NEXT_CHECKPOINT), (20, Urgency.NOW), (30, Urgency.NOW)]:
+        cycles.run(now, fault(urgency=urgency), snapshot=with_marks("gpu042"))
+    assert [alert.change for alert in cycles.take()] == ["opened", "escalated"]
+
+
 def test_a_cycle_that_crashes_leaves_nothing_and_the_next_one_says_it(cycles):
     def crash():
         with cycles.store.writing() as session:
