@@ -5,7 +5,7 @@ dictionaries of its label columns.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -47,10 +47,11 @@ def long_form(
     places: NDArray[np.intp],
     times: NDArray[np.int64],
     values: NDArray[np.float64],
+    kept: Collection[str] | None = None,
 ) -> LongForm:
     """From each series' labels, and each sample's place among the series."""
-    labels = {}
-    for name in set[str]().union(*series):
+    labels, names = {}, set[str]().union(*series)
+    for name in names if kept is None else names.intersection(kept):
         found = [each.get(name, "") for each in series]
         codes = {text: code for code, text in enumerate(dict.fromkeys(found))}
         of_series = np.fromiter(map(codes.__getitem__, found), np.int32, len(found))

@@ -41,6 +41,7 @@ class _Stretch:
 class Feed:
     def __init__(self, server: Server, settings: TelemetrySettings, since: float) -> None:
         self._server, self._settings = server, settings
+        server.assume_nearby()
         self._index = SeriesIndex(settings)
         self._fetcher = Fetcher(server, naming_labels(settings))
         self._alarms = Alarms(self._fetcher, self._index, since)

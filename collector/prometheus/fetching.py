@@ -39,7 +39,8 @@ class Fetcher:
 
         def read(query: Query) -> list[LongForm]:
             results = self.results(query, first, last, step)
-            return [long_form_of(result, query.metrics[0], step) for result in results if result]
+            kept = ("__name__", *query.by)
+            return [long_form_of(each, query.metrics[0], kept, step) for each in results if each]
 
         running: deque[Future[list[LongForm]]] = deque()
         with ThreadPoolExecutor(_AT_ONCE, "prometheus") as pool:
@@ -80,9 +81,11 @@ class Fetcher:
         return [each for piece in self._pieces[query] for each in self.raw(piece, after, until)]
 
     def _ask(self, query: Query, first: float, last: float, step: float) -> Result:
-        expression = query.expression(self.server.matchers, self.server.window(step))
+        latest = query.latest(self.server.matchers, self.server.window(step))
         if first == last:
-            return self.server.query(expression, first)
+            return self.server.query(query.reduced(latest), first)
+        # Over a range, dropping labels costs the server 6 times more than sending them.
+        expression = query.reduced(latest) if query.reducer else latest
         return self.server.query_range(expression, first, last, step)
 
     def _split(self, query: Query, start: float, end: float, error: TooLargeError) -> None:

@@ -56,17 +56,20 @@ class Query:
     metrics: tuple[str, ...]
     by: tuple[str, ...]
     matchers: tuple[str, ...] = ()
-    reducer: str = "max"
+    reducer: str = ""
+    """Merges the series that agree in `by`. Without one, these only repeat each other."""
     shards: tuple[Shard, ...] = ()
 
     def selector(self, matchers: Iterable[str]) -> str:
         return selector(self.metrics, [*self.matchers, *matchers, *map(str, self.shards)])
 
-    def expression(self, matchers: Iterable[str], window: str) -> str:
+    def latest(self, matchers: Iterable[str], window: str) -> str:
         """A plain selector would fill an outage with old values, like those of frozen GPUs."""
+        return f"last_over_time({self.selector(matchers)}{window})"
+
+    def reduced(self, expression: str) -> str:
         by = ",".join(("__name__", *self.by) if len(self.metrics) > 1 else self.by)
-        latest = f"last_over_time({self.selector(matchers)}{window})"
-        return f"{self.reducer} by ({by}) ({latest})"
+        return f"{self.reducer or 'max'} by ({by}) ({expression})"
 
 
 def naming_labels(settings: TelemetrySettings) -> tuple[str, ...]:

@@ -1,8 +1,7 @@
 """The `result` of a query, as long form."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,17 +13,29 @@ Result = Sequence[Mapping[str, Any]]
 """Series, each with its `metric` and either one `value` or many `values`."""
 
 
-def long_form_of(result: Result, metric: str = "", step: float | None = None) -> LongForm:
-    """`metric` names the series if the query dropped their names."""
-    if result and "value" in result[0]:
-        points, places = [series["value"] for series in result], np.arange(len(result))
-    else:
-        each = [series.get("values", ()) for series in result]
-        points = list(chain.from_iterable(each))
-        places = np.repeat(np.arange(len(result)), np.array(list(map(len, each)), np.intp))
-    times = np.fromiter(map(itemgetter(0), points), float, len(points))
-    values = np.fromiter(map(float, map(itemgetter(1), points)), float, len(points))
-    labels = [series["metric"] for series in result]
-    rows = long_form(labels, places, epoch_milliseconds(times), values)
-    names = {"__name__": Label([metric], np.zeros(len(points), np.int8))}
-    return LongForm(rows.times, rows.values, {**names, **rows.labels}, step)
+def run_together(answer: bytes) -> bytes:
+    """Makes one list of each series' points. A list for each point is 4 times slower to parse."""
+    return answer.replace(b'"],[', b'",')
+
+
+def points_of(series: Mapping[str, Any]) -> list[Any]:
+    """Times and values in turn, whether or not they were run together."""
+    return list(chain.from_iterable(series.get("values") or [series.get("value", ())]))
+
+
+def long_form_of(
+    result: Result, metric: str = "", kept: Collection[str] | None = None, step: float | None = None
+) -> LongForm:
+    """`metric` names the series if the query dropped their names. Only `kept` labels are read."""
+    instant = bool(result) and "value" in result[0]
+    points = [series["value"] for series in result] if instant else list(map(points_of, result))
+    counts = np.fromiter(map(len, points), np.intp, len(points)) // 2
+    flat = list(chain.from_iterable(points))
+    times = epoch_milliseconds(np.array(flat[::2], float))
+    values = np.fromiter(map(float, flat[1::2]), float)
+    if not len(times) == len(values) == counts.sum():
+        raise ValueError("a point without its time or value")
+    places = np.repeat(np.arange(len(result)), counts)
+    rows = long_form([series["metric"] for series in result], places, times, values, kept)
+    names = {"__name__": Label([metric], np.zeros(len(times), np.int8))}
+    return LongForm(times, values, {**names, **rows.labels}, step)

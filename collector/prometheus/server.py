@@ -8,11 +8,12 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 
 import requests
 from prometheus_api_client.prometheus_connect import PrometheusConnect
+from pydantic_core import from_json
 from urllib3.util.retry import Retry
 
 from collector.errors import InputError, ServiceError
 from collector.prometheus.access import PrometheusAccess
-from collector.prometheus.results import Result
+from collector.prometheus.results import Result, run_together
 
 _CONNECT_TIMEOUT = 5
 # For Thanos and VictoriaMetrics, which otherwise answer in part, or hide the newest 30 s.
@@ -96,7 +97,9 @@ class _Session(requests.Session):
 
     def _checked(self, response: requests.Response) -> dict[str, Any]:
         try:
-            answer = response.json()
+            ranged = urlsplit(response.url).path.endswith("query_range")
+            # Twice as fast as the standard parser, since it makes each repeated label once.
+            answer = from_json(run_together(response.content) if ranged else response.content)
         except ValueError:
             answer = None
         if not isinstance(answer, dict):
@@ -151,6 +154,7 @@ class Server:
         user = access.username or unquote(parts.username or "")
         password = access.password.get_secret_value() if access.password else None
         secret = password or unquote(parts.password or "")
+        self._session = session
         self._client = PrometheusConnect(
             self.url,
             session=session,
@@ -165,12 +169,16 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self._client.close()
 
+    def assume_nearby(self) -> None:
+        """Inside a cluster, compressing an answer takes the server longer than sending it."""
+        self._session.headers["Accept-Encoding"] = "identity"
+
     def query(self, expression: str, time: float) -> Result:
         result: Result = self._client.custom_query(expression, {"time": f"{time:.3f}"})
         return result
 
     def query_range(self, expression: str, first: float, last: float, step: float) -> Result:
-        """Times are whole seconds."""
+        """Times are whole seconds. Read the series with `points_of`."""
         ends = (datetime.fromtimestamp(time, UTC) for time in (first, last))
         result: Result = self._client.custom_query_range(expression, *ends, f"{step:g}s")
         return result

@@ -9,6 +9,7 @@ from collector.catalog import Catalog
 from collector.grid import SLOWEST_SCRAPE, USUAL_STEP, choose_step
 from collector.prometheus.fetching import Fetcher
 from collector.prometheus.queries import Query, any_of, matcher, witnesses
+from collector.prometheus.results import points_of
 from collector.prometheus.server import Server, TooLargeError
 from collector.reported import REPORTING_METRICS
 
@@ -42,10 +43,10 @@ def take_survey(
         most = 0
         for result in fetcher.results(query, first, last, SLOWEST_SCRAPE):
             for series in result:
-                points = series.get("values") or [series["value"]]
+                points = points_of(series)
                 jobs.add(series["metric"].get("job", ""))
-                spans.update(round(time) for time, _ in points)
-                most += max(int(float(count)) for _, count in points)
+                spans.update(map(round, points[::2]))
+                most += max(int(float(count)) for count in points[1::2])
         gpus = max(gpus, most) if metric in of_gpus else gpus
     metrics = {row.metric for row in rows} | {*probes}
     if jobs:
