@@ -51,7 +51,7 @@ def table(script: Script, only: frozenset[str] | None = None) -> pa.Table:
     return pa.concat_tables(tables(script, only))
 
 
-def write_parquet(script: Script, path: Path, only: frozenset[str] | None = None) -> None:
+def write_parquet(script: Script, path: Path | str, only: frozenset[str] | None = None) -> None:
     with pq.ParquetWriter(path, SCHEMA) as writer:
         for part in tables(script, only):
             writer.write_table(part)

@@ -140,7 +140,7 @@ def _storage(doing: Activity, noise: Noise, step: np.float32) -> Samples:
 
 def _operation(name: str, steady: Values, checkpoint: Traffic, jitter: Values) -> Samples:
     small = np.ceil(steady / 2**18)
-    round_trips: Values = small * USUAL_ROUND_TRIP + checkpoint.round_trip / REQUEST_BYTES
+    round_trips = small * np.float32(USUAL_ROUND_TRIP) + checkpoint.round_trip / REQUEST_BYTES
     requests = small + np.ceil(checkpoint.bytes / REQUEST_BYTES)
     queued = requests * _QUEUE_TIME + checkpoint.queue_time / REQUEST_BYTES
     return _timed(name, requests, round_trips * jitter, queued)

@@ -23,8 +23,7 @@ class Match:
 def matches(faults: Iterable[Fault], incidents: Sequence[Incident]) -> list[Match]:
     in_order = sorted(incidents, key=lambda one: one.detected_at)
     return [
-        Match(fault, tuple(one for one in in_order if _is_about(one, fault)))
-        for fault in faults
+        Match(fault, tuple(one for one in in_order if _is_about(one, fault))) for fault in faults
     ]
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from collector.clock import iso, parse_time, say_duration, say_time
 from detectors.findings import Scope
+from recovery.planner.words import counted
 from steadyrun.reports.goodput import goodput
 from steadyrun.reports.records import read_records
 from steadyrun.reports.retries import Result, retries
@@ -44,7 +45,7 @@ def _faults(found: list[Match]) -> list[dict[str, Any]]:
     entries: dict[object, dict[str, Any]] = {}
     for match in found:
         fault, incident = match.fault, match.incident
-        entry = {
+        entry: dict[str, Any] = {
             "kind": fault.kind.name.lower().replace("_", "-"),
             "nodes": [],
             "onset": iso(fault.start),
@@ -70,7 +71,7 @@ def print_summary(summary: dict[str, Any]) -> None:
     bottlenecks = ", ".join(f"{name} {count}" for name, count in counts.most_common())
     for label, text in {
         "Faults": f"{found} of {len(summary['faults'])} found; "
-        f"{summary['false_incidents']} incidents on healthy nodes",
+        f"{counted(summary['false_incidents'], 'incident')} on healthy nodes",
         "Exclusions": f"{summary['exclusions']}; still out: {_listed(summary['still_excluded'])}",
         "Retries": f"{summary['automatic_retries']} automatic, {summary['manual_retries']} by "
         f"hand; left to its owner: {_listed(summary['gave_up'])}",
