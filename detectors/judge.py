@@ -7,19 +7,18 @@ from math import inf
 
 import numpy as np
 
-from collector.events import Event, Remedy
-from collector.telemetry import NO_JOB, Telemetry
+from collector.events import Event
+from collector.telemetry import Telemetry
 from detectors import memory as saved
-from detectors.arrays import known
 from detectors.context import NodeContext
-from detectors.findings import Finding, Incident, Kind, Trace, Urgency
+from detectors.findings import Incident, Kind, Trace
+from detectors.incidents.conditions import follow_scheduler
 from detectors.incidents.fleet import Surroundings
 from detectors.incidents.happenings import Happenings
+from detectors.incidents.intake import Intake
 from detectors.incidents.ledger import Ledger
 from detectors.limits import Limits
-from detectors.needs import GPU_LIFE
-from detectors.seen import FIRST_SEEN, RECENTLY, Seen
-from detectors.signs import sign_of
+from detectors.seen import FIRST_SEEN, Seen
 from detectors.summaries import without_increases
 from detectors.survey import survey
 from detectors.traces import traces_of
@@ -44,8 +43,9 @@ class Judge:
         """Findings of the `ignored` kinds never exist. Memory that cannot be read is ignored."""
         self._limits = limits
         self._memory = saved.from_bytes(memory) if memory else saved.Memory()
-        self._ledger = Ledger(limits, self._memory.book, ignored)
+        self._ledger, self._ignored = Ledger(limits, self._memory.book), ignored
         self._window: Telemetry | None = None
+        self._seen: Seen | None = None
         self._tidied_at = -inf
         self.events: list[Event] = []
         """The events of the last `advance` that were news, among them those of the Xid gauge."""
@@ -91,11 +91,9 @@ class Judge:
         """
         context = context or {}
         seen, fresh = self._look(chunk, context) if chunk and len(chunk.times) else (None, None)
-        around = Surroundings(context, partial(self._jobs_at, lru_cache(4)(self._jobs_in_row)))
-        memory = self._memory
-        rules = Happenings(
-            self._limits, memory.journal, self._ledger, around, memory.step, self._gpu_at
-        )
+        memory, jobs_at = self._memory, _jobs_over_time(self._seen)
+        intake = Intake(self._ledger, self._limits, Surroundings(context, jobs_at), self._ignored)
+        rules = Happenings(memory.journal, intake, memory.step, self._gpu_at)
         for node, about in context.items():
             if about.released_at:
                 self._ledger.release(node, about.released_at)
@@ -107,7 +105,7 @@ class Judge:
         now = memory.judged_until if now is None else now
         if now is not None:
             rules.pass_time(now)
-            self._follow_scheduler(around, now)
+            follow_scheduler(intake, self.reporting, now)
             self._tidy(context, now)
         self.events = rules.admitted
         return self._ledger.changes()
@@ -122,11 +120,12 @@ class Judge:
                 return None, None
         memory.step = chunk.step
         levels = without_increases(chunk)
+        self._seen = None  # or the old window would stay in memory beside the new
         self._window = slid(self._window, levels, self.window)
         memory.past.extend(levels)
         judged_until = -inf if memory.judged_until is None else memory.judged_until
         first_new = int(np.searchsorted(self._window.times, judged_until, side="right"))
-        seen = Seen(self._window, first_new, memory.past, memory.marks, context)
+        self._seen = seen = Seen(self._window, first_new, memory.past, memory.marks, context)
         self._note_who_reports(seen)
         if first_new == len(seen.times):
             return None, None
@@ -149,7 +148,7 @@ class Judge:
         memory.marks.forget(FIRST_SEEN, planned - memory.book.nodes.keys())
         found = survey(seen, fresh, previous, self._limits)
         places = {node: place for place, node in enumerate(seen.telemetry.nodes)}
-        anyone_reports = seen.reports.any(axis=(1, 2)).tolist()
+        anyone_reports = np.asarray(seen.reports.any(axis=(1, 2)))
 
         def observed(row: int, node: str, kind: Kind) -> bool:
             reports = seen.gpus_report if kind in _SEEN_ON_GPUS else seen.reports
@@ -160,33 +159,10 @@ class Judge:
             rules.pass_time(time)
             for change in found.changes.get(time, ()):
                 rules.take(change)
-            ledger.take(found.signs.get(time, ()), rules.around)
+            rules.intake.take(found.signs.get(time, ()))
             if anyone_reports[row]:
                 ledger.age(time, min(time - previous, step), step, partial(observed, row))
             memory.judged_until = previous = time
-
-    def _jobs_at(
-        self, in_row: Callable[[int], Mapping[str, str]], time: float
-    ) -> Mapping[str, str]:
-        if not self._window or time < self._window.times[0]:
-            return {}
-        return in_row(int(np.searchsorted(self._window.times, time, side="right")) - 1)
-
-    def _jobs_in_row(self, row: int) -> Mapping[str, str]:
-        """A node that has just gone silent, or missed a scrape, still has its last job."""
-        assert self._window
-        window = self._window
-        first = int(np.searchsorted(window.times, window.times[row] - RECENTLY))
-        rows = slice(first, row + 1)
-        reports = window.jobs[rows] != NO_JOB
-        for signal in GPU_LIFE:
-            reports |= known(window[signal][rows, :, 0])
-        last = row - reports[::-1].argmax(axis=0)
-        jobs = window.jobs[last, np.arange(len(window.nodes))].tolist()
-        names = (*window.job_names, "")
-        return {
-            window.nodes[n]: names[jobs[n]] for n in np.flatnonzero(reports.any(axis=0)).tolist()
-        }
 
     def _gpu_at(self, node: str, device: str) -> str:
         if self._window and ":" in device:
@@ -194,36 +170,6 @@ class Judge:
                 if (gpu := self._window.gpus.get((node, index))) and gpu.pci == device:
                     return index
         return device
-
-    def _follow_scheduler(self, around: Surroundings, now: float) -> None:
-        """Other agents' conditions stand while they are set. A deleted node is not silent."""
-        context, ledger = around.context, self._ledger
-        for node, about in context.items():
-            for condition in about.conditions:
-                finding = Finding(
-                    Kind.NODE_CONDITION,
-                    condition.since,
-                    condition.since,
-                    f"condition {condition.name}: {condition.message}",
-                    Urgency.NOW if condition.fatal else Urgency.NONE,
-                    Remedy.INVESTIGATE,
-                    condition.name,
-                )
-                lasts = now - condition.since + self._limits.fatal_lasts
-                ledger.take([sign_of(finding, node, lasts, own=condition.fatal)], around)
-        for node in list(ledger.book.nodes) if context else ():
-            conditions = {each.name for each in context[node].conditions} if node in context else ()
-            is_gone = node not in context and node not in self.reporting
-            over = [
-                each
-                for each in ledger.standings(node)
-                if (is_gone and each.lapses_at is None)
-                or (
-                    each.finding.kind is Kind.NODE_CONDITION
-                    and each.finding.device not in conditions
-                )
-            ]
-            ledger.end(node, over, now)
 
     @property
     def _remembers(self) -> float:
@@ -241,6 +187,18 @@ class Judge:
             book.spent = {node: spent for node, spent in book.spent.items() if node in context}
             if self._window:
                 self._window = self._window.of_nodes(context.keys() | self.reporting)
+
+
+def _jobs_over_time(seen: Seen | None) -> Callable[[float], Mapping[str, str]]:
+    if not seen:
+        return lambda time: {}
+    in_row = lru_cache(4)(seen.jobs_in_row)
+
+    def jobs_at(time: float) -> Mapping[str, str]:
+        rows = int(np.searchsorted(seen.times, time, side="right"))
+        return in_row(rows - 1) if rows else {}
+
+    return jobs_at
 
 
 def _hear(rules: Happenings, queue: deque[Event], until: float) -> None:

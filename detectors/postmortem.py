@@ -56,7 +56,7 @@ def beside_peers(chunk: Telemetry, node: str) -> Telemetry | None:
         mean = np.nansum(others, axis=0) / np.where(count, count, np.nan)
         return np.stack([values[:, own], mean, median(others)], axis=1, dtype=np.float32)
 
-    series = {name: each.changed(columns) for name, each in chunk.series.items()}  # type: ignore[arg-type]
+    series = {name: each.changed(columns) for name, each in chunk.series.items()}
     jobs = np.full((len(chunk.times), len(_COLUMNS)), NO_JOB, np.int32)
     return Telemetry(chunk.times, chunk.step, _COLUMNS, series, jobs, ())
 

@@ -125,11 +125,24 @@ class Seen:
             return np.broadcast_to(known(first), shows.shape)
         return self.times[:, None, None] >= first
 
-    def lately(self, values: Indexes, sampled: Mask, otherwise: int) -> Indexes:
-        """Each row's latest sampled value, if that is recent."""
-        row = last_row(sampled)
-        recent = self.times[:, None, None] - self.times[row] <= self.span(RECENTLY, 7)
-        return np.where((row >= 0) & recent, np.take_along_axis(values, row, 0), otherwise)
+    @cached_property
+    def last_job(self) -> Indexes:
+        """Each node's job; for one that has lately gone silent, the job that it had until then."""
+        labelled, reported = last_row(self.jobs != NO_JOB), last_row(self.gpus_report)
+        since = self.times[labelled]
+        # A value can outlive its job label by a sample, while the next one is awaited.
+        until_silent = self.times[reported] - since <= self.telemetry.step
+        recent = self.times[:, None, None] - since <= self.span(RECENTLY, 7)
+        jobs = np.take_along_axis(self.jobs, labelled, 0)
+        return np.where((labelled >= 0) & recent & (until_silent | (reported < 0)), jobs, NO_JOB)
+
+    def jobs_in_row(self, row: int) -> dict[str, str]:
+        """The nodes that have reported lately, each with its job or an empty name."""
+        first = int(np.searchsorted(self.times, self.times[row] - self.span(RECENTLY, 7)))
+        nodes, names = self.telemetry.nodes, (*self.telemetry.job_names, "")
+        jobs = self.last_job[row, :, 0].tolist()
+        heard = np.flatnonzero(self.reports[first : row + 1].any(axis=0)).tolist()
+        return {nodes[node]: names[jobs[node]] for node in heard}
 
     def peers(self, values: Numbers, *, idle_too: bool = False) -> Numbers:
         """The median of the job's other nodes, device by device.

@@ -40,37 +40,24 @@ class Sign:
 
     @property
     def key(self) -> str:
-        return finding_key(self.kind, self.urgency, self.code, self.device)
-
-
-def finding_key(kind: Kind, urgency: Urgency, code: int | None, device: str) -> str:
-    """What tells one finding of an incident from another."""
-    return f"{kind} {urgency} {code} {device}"
+        """What tells one finding of an incident from another."""
+        return f"{self.kind} {self.urgency} {self.code} {self.device}"
 
 
 def sign_of(
-    finding: Finding,
-    subject: str,
-    lasts: float | None,
-    *,
-    own: bool = False,
-    scope: Scope = Scope.NODE,
-    job: str = "",
-    crowd: Collection[str] = (),
+    finding: Finding, node: str, lasts: float | None, *, job: str = "", own: bool = False
 ) -> Sign:
     return Sign(
         finding.detected_at,
-        subject,
+        node,
         finding.kind,
         lambda: finding,
         finding.urgency,
         finding.device,
         finding.code,
-        scope,
-        job,
+        job=job,
         own=own,
         lasts=lasts,
-        crowd=lambda: crowd,
     )
 
 
@@ -92,7 +79,8 @@ class Claim:
     """Where an open finding stays open, though it would not be opened."""
     lag: float = 0
     """How long a symptom has lasted by the time it first shows."""
-    own: bool = False
+    own: Mask | None = None
+    """Where the fault is the node's own, however many nodes have it."""
     scope: Scope = Scope.NODE
     """With JOB, the second axis runs over jobs."""
     per_device: bool = True
@@ -107,7 +95,7 @@ def signs_in(claim: Claim, seen: Seen) -> Iterator[Sign]:
     devices = telemetry.devices(claim.signals[0]) if claim.per_device else ("",)
     for new_row, subject, column in np.argwhere(standing[seen.new]).tolist():
         at = (seen.first_new + new_row, subject, column)
-        job = subject if of_job else telemetry.jobs[at[:2]]
+        job = subject if of_job else seen.last_job[of_node(at)]
         yield Sign(
             float(seen.times[at[0]]),
             subjects[subject],
@@ -118,7 +106,7 @@ def signs_in(claim: Claim, seen: Seen) -> Iterator[Sign]:
             scope=claim.scope,
             job="" if job == NO_JOB else telemetry.job_names[job],
             opens=bool(claim.holds[at]),
-            own=claim.own,
+            own=claim.own is not None and bool(claim.own[at]),
             crowd=partial(_crowd, claim, seen, at),
         )
 

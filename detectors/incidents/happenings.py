@@ -1,6 +1,6 @@
 """The rules for single moments: events from logs, and rare changes in the samples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from math import inf
 
@@ -9,7 +9,7 @@ from collector.events import Event, EventKind, Remedy, Severity
 from collector.xids import xid_event
 from detectors.findings import Finding, Kind, Scope, Urgency
 from detectors.incidents.episodes import Standing
-from detectors.incidents.fleet import Surroundings
+from detectors.incidents.intake import Intake
 from detectors.incidents.journal import Entry, Journal, subject_of
 from detectors.incidents.ledger import Ledger
 from detectors.limits import Limits
@@ -40,14 +40,20 @@ _TOGETHER = 30
 class Happenings:
     """Gives the ledger the signs of one pass."""
 
-    limits: Limits
     journal: Journal
-    ledger: Ledger
-    around: Surroundings
+    intake: Intake
     step: float
     gpu_at: Callable[[str, str], str]
     """A node's GPU index for a PCI address, or the address if that is unknown."""
     admitted: list[Event] = field(default_factory=list)
+
+    @property
+    def limits(self) -> Limits:
+        return self.intake.limits
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.intake.ledger
 
     def take(self, what: Event | Change) -> None:
         match what:
@@ -67,10 +73,20 @@ class Happenings:
             self._lasting_outage(waiting.pop(0), wait)
         self.ledger.lapse(time)
 
-    def _sign(self, node: str, finding: Finding, lasts: float, **options: object) -> None:
-        job = self.around.jobs_at(finding.detected_at).get(node, "")
-        sign = replace(sign_of(finding, node, lasts, job=job), **options)  # type: ignore[arg-type]
-        self.ledger.take([sign], self.around)
+    def _sign(
+        self,
+        node: str,
+        finding: Finding,
+        lasts: float,
+        *,
+        own: bool = False,
+        opens: bool = True,
+        scope: Scope = Scope.NODE,
+        crowd: Collection[str] = (),
+    ) -> None:
+        job = self.intake.around.jobs_at(finding.detected_at).get(node, "")
+        sign = sign_of(finding, node, lasts, job=job, own=own)
+        self.intake.take([replace(sign, opens=opens, scope=scope, crowd=lambda: crowd)])
 
     def _event(self, reported: Event) -> None:
         event = replace(reported, device=self.gpu_at(reported.node, reported.device))
@@ -125,7 +141,7 @@ class Happenings:
         else:
             finding = replace(finding, kind=Kind.LINK_DOWN, remedy=Remedy.CHECK_CABLING)
             others = [each.node for each in self.journal.waiting if each.kind is EventKind.NIC]
-            self._sign(event.node, finding, self.limits.fatal_lasts, crowd=lambda: others)
+            self._sign(event.node, finding, self.limits.fatal_lasts, crowd=others)
 
     def _recovery(self, event: Event) -> None:
         node, journal = event.node, self.journal
@@ -163,7 +179,7 @@ class Happenings:
         )
         crowd = self.journal.nodes_with(_LINK_DROP, time, together)
         if len(crowd) >= limits.many_nodes:
-            self._sign(node, finding, limits.clear_after, scope=Scope.FLEET, crowd=lambda: crowd)
+            self._sign(node, finding, limits.clear_after, scope=Scope.FLEET, crowd=crowd)
             return
         times = self._recent(_LINK_DROP, node, device, time, limits.link_flaps_within)
         times = [
@@ -245,7 +261,7 @@ class Happenings:
         ]
         self.ledger.end(node, cured, reboot.time)
         # A replay cannot know what was planned, but nobody plans to reboot a node under a job.
-        if not was_the_remedy and (reboot.in_use or node in self.around.context):
+        if not was_the_remedy and (reboot.in_use or node in self.intake.around.context):
             evidence = "the node rebooted" + (" under a job" if reboot.in_use else ", unplanned")
             finding = Finding(
                 Kind.REBOOT, reboot.booted_at, reboot.time, evidence, signals=("uptime",)

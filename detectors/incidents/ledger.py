@@ -1,27 +1,17 @@
-"""The lifecycle of incidents. It takes signs in time order, and knows nothing of arrays."""
+"""The lifecycle of incidents. Findings open, stay and end here, in time order."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from math import inf
 
 from detectors.findings import Finding, Incident, Kind, Scope, Urgency
 from detectors.incidents.episodes import Episode, Member, Standing, incident_id
-from detectors.incidents.fleet import JOB_PREFIX, WHOLE_FLEET, Surroundings
 from detectors.limits import Limits
 from detectors.signs import Sign, sign_of
 
 # A state that is seen to be over is over. Other symptoms come and go with the load.
 _STATES = (Kind.GPU_LOST, Kind.SILENT, Kind.LINK_DOWN, Kind.ROW_REMAP, Kind.HANG, Kind.NFS_HUNG)
 _STATE_CLEARS_AFTER = 60
-_PLANNED = (
-    Kind.SILENT,
-    Kind.REBOOT,
-    Kind.GPU_LOST,
-    Kind.LINK_DOWN,
-    Kind.LINK_FLAP,
-    Kind.HOST_STALL,
-)
-_OF_EXPORTS = (Kind.NFS_HUNG, Kind.NFS_SLOW)
 
 Observed = Callable[[str, Kind], bool]
 """Whether a row holds samples of a node that could show this kind of finding."""
@@ -44,8 +34,8 @@ class Book:
 
 
 class Ledger:
-    def __init__(self, limits: Limits, book: Book, ignored: Collection[Kind]) -> None:
-        self.book, self._limits, self._ignored = book, limits, ignored
+    def __init__(self, limits: Limits, book: Book) -> None:
+        self.book, self._limits = book, limits
         self._changed: dict[str, Episode] = {}
         self._next_lapse = -inf
 
@@ -54,60 +44,13 @@ class Ledger:
         changed, self._changed = self._changed, {}
         return [episode.incident() for episode in changed.values()]
 
-    def take(self, signs: Iterable[Sign], around: Surroundings) -> None:
-        """The signs of one moment."""
-        for sign in signs:
-            if sign.kind in self._ignored:
-                continue
-            if sign.scope is Scope.NODE:
-                self._take_for_node(sign, around)
-            elif sign.scope is Scope.JOB:
-                self._take_for_job(sign)
-            else:
-                self._take_for_fleet(sign, around)
-
-    def _take_for_node(self, sign: Sign, around: Surroundings) -> None:
-        node, episode = sign.subject, self.book.nodes.get(sign.subject)
-        if episode and self._renew(episode, sign):
-            return
-        if spent := self.book.spent.get(node, {}).get(sign.key) if sign.lasts is None else None:
-            spent.last_sign, spent.clean_for = sign.time, 0
-            return
-        is_planned = node in around.context and around.context[node].planned_work
-        is_deleted = around.context and node not in around.context and sign.kind is Kind.SILENT
-        if is_deleted or (is_planned and sign.kind in _PLANNED and not sign.own):
-            return
-        if not sign.own and self._is_covered(sign):
-            return
-        # The sweep is for what no rule foresaw.
-        if not sign.opens or (episode and sign.kind is Kind.SWEEP):
-            return
-        finding = sign.finding()
-        if not finding or finding.onset <= self.book.released_at.get(node, -inf):
-            return
-        if not self._share(sign, finding, around) or sign.own:
-            self._add(self.book.nodes, node, sign, finding)
-
-    def _take_for_job(self, sign: Sign) -> None:
-        episode = self.book.jobs.get(sign.subject)
-        if (episode and self._renew(episode, sign)) or not sign.opens:
-            return
-        if finding := sign.finding():
-            episode = self._add(self.book.jobs, sign.subject, sign, finding)
-            episode.members = {node: Member(sign.time, sign.time) for node in sign.crowd()}
-
-    def _take_for_fleet(self, sign: Sign, around: Surroundings) -> None:
-        if (sign.lasts is None and self._is_covered(sign)) or not sign.opens:
-            return
-        if (finding := sign.finding()) and not self._share(sign, finding, around):
-            trait = sign.device if sign.kind in _OF_EXPORTS else WHOLE_FLEET
-            self._join(trait, {sign.subject, *sign.crowd()}, sign, finding)
-
-    def _renew(self, episode: Episode, sign: Sign) -> bool:
+    def renew(self, episode: Episode, sign: Sign) -> bool:
+        """Keep the sign's finding open, if the episode has it."""
         standing = episode.standings.get(sign.key)
         if not standing or not standing.is_open:
             return False
-        standing.last_sign, standing.clean_for = max(standing.last_sign, sign.time), 0
+        if sign.opens or sign.lasts is None:
+            standing.last_sign, standing.clean_for = max(standing.last_sign, sign.time), 0
         if sign.lasts is None:
             standing.lapses_at = None
         elif standing.lapses_at is not None and (news := sign.finding()):
@@ -119,7 +62,7 @@ class Ledger:
                 self._changed[episode.id] = episode
         return True
 
-    def _add(self, shelf: dict[str, Episode], key: str, sign: Sign, finding: Finding) -> Episode:
+    def add(self, shelf: dict[str, Episode], key: str, sign: Sign, finding: Finding) -> Episode:
         if key not in shelf:
             name = incident_id(sign.subject, finding)
             taken = sum(each.id.startswith(name) for each in self.book.ended[-50:])
@@ -138,68 +81,18 @@ class Ledger:
         self._changed[episode.id] = episode
         return episode
 
-    def _fleet_of(self, kind: Kind) -> list[Episode]:
-        return [each for key, each in self.book.fleet.items() if key.startswith(f"{kind} ")]
-
-    def _is_covered(self, sign: Sign) -> bool:
-        """A node that still shows it when the others have recovered has a fault of its own."""
-        for episode in self._fleet_of(sign.kind):
-            if member := episode.members.get(sign.subject):
-                was_recent = member.last_sign >= sign.time - self._limits.at_once
-                member.last_sign = sign.time
-                if (was_recent or sign.lasts is None) and self._still_many(episode, sign.time):
-                    for standing in episode.standings.values():
-                        standing.last_sign, standing.clean_for = sign.time, 0
-                    return True
-        return False
-
-    def _still_many(self, episode: Episode, time: float) -> bool:
-        count = 0
-        for member in episode.members.values():
-            count += member.last_sign >= time - self._limits.at_once
-            if count >= self._limits.many_nodes:
-                return True
-        return False
-
-    def _share(self, sign: Sign, finding: Finding, around: Surroundings) -> bool:
-        """Put the sign down to a shared cause, if many nodes have begun to show it."""
-        node, since = sign.subject, sign.time - self._limits.at_once
-        older: set[str] = set()
-        for episode in self._fleet_of(sign.kind):
-            if next(reversed(episode.members.values())).joined_at < since:
-                older.update(episode.members)
-            elif episode.subject == sign.device or around.shares(node, episode.subject, sign.time):
-                self._join(episode.subject, [node], sign, finding)
-                return True
-        crowd = {node, *sign.crowd()}
-        for other, episode in self.book.nodes.items():
-            for standing in episode.open_standings():
-                if (standing.finding.kind, standing.finding.code) == (sign.kind, sign.code):
-                    (crowd if standing.finding.detected_at >= since else older).add(other)
-        shared = around.shared_by(node, sorted(crowd - older), sign.time, self._limits)
-        if shared:
-            trait, nodes = shared
-            self._join(sign.device if sign.kind in _OF_EXPORTS else trait, nodes, sign, finding)
-        return shared is not None
-
-    def _join(self, trait: str, nodes: Collection[str], sign: Sign, finding: Finding) -> None:
-        key = f"{sign.kind} {trait}"
-        lasts = sign.lasts and min(sign.lasts, self._limits.clear_after)
-        if key not in self.book.fleet:
-            job = trait.removeprefix(JOB_PREFIX) if trait.startswith(JOB_PREFIX) else ""
-            shared = replace(sign, subject=trait, scope=Scope.FLEET, job=job, lasts=lasts)
-            evidence = f"{sign.subject}: {finding.evidence}"
-            example = replace(finding, evidence=evidence, urgency=Urgency.NONE)
-            self._add(self.book.fleet, key, shared, example)
-        episode = self.book.fleet[key]
+    def widen(
+        self, episode: Episode, nodes: Iterable[str], time: float, lasts: float | None
+    ) -> None:
+        """Keep a job's or the fleet's episode open, with these nodes in it."""
         for standing in episode.standings.values():
-            standing.last_sign, standing.clean_for = sign.time, 0
-            standing.lapses_at = None if lasts is None else sign.time + lasts
-        self._next_lapse = min(self._next_lapse, sign.time + (lasts or inf))
+            standing.last_sign, standing.clean_for = time, 0
+            standing.lapses_at = None if lasts is None else time + lasts
+        self._next_lapse = min(self._next_lapse, time + (lasts or inf))
         for node in sorted(nodes):
             if node not in episode.members:
-                episode.members[node] = Member(sign.time, sign.time)
                 self._changed[episode.id] = episode
+            episode.members.setdefault(node, Member(time, time)).last_sign = time
 
     def age(self, time: float, elapsed: float, step: float, observed: Observed) -> None:
         """Count one row towards the end of each finding that it could have shown, and did not."""
@@ -259,23 +152,18 @@ class Ledger:
         episode = self.book.nodes.get(node)
         if not episode:
             return
-        before = {
-            k: s for k, s in episode.standings.items() if s.is_open and s.finding.onset <= time
-        }
-        later = [s for s in episode.open_standings() if s.finding.onset > time]
-        lasting = {key: replace(each) for key, each in before.items() if each.lapses_at is None}
-        self.book.spent[node] = self.book.spent.get(node, {}) | lasting
-        if not before:
+        standings = {key: each for key, each in episode.standings.items() if each.is_open}
+        spent = {key: each for key, each in standings.items() if each.finding.onset <= time}
+        if not spent:
             return
+        showing = {key: replace(each) for key, each in spent.items() if each.lapses_at is None}
+        self.book.spent[node] = self.book.spent.get(node, {}) | showing
         # We may learn of a release only after the fault that followed it.
-        reborn = [replace(standing) for standing in later]
+        later = [sign for each in standings.values() if (sign := _after(time, each, episode))]
         self._close(episode, episode.open_standings(), time)
-        for standing in reborn:
-            finding, lapses_at = standing.finding, standing.lapses_at
-            lasts = lapses_at and lapses_at - finding.detected_at
-            self._add(
-                self.book.nodes, node, sign_of(finding, node, lasts, job=episode.job), finding
-            )
+        for sign in later:
+            if finding := sign.finding():
+                self.add(self.book.nodes, node, sign, finding)
 
     def _close(self, episode: Episode, standings: list[Standing], time: float) -> None:
         """An exclusion ends with its grounds, so that an open one is always safe to act on."""
@@ -292,12 +180,22 @@ class Ledger:
         self._changed[episode.id] = episode
 
     def _shelve(self, episode: Episode) -> None:
-        self.book.ended.append(episode)
-        if episode.scope is Scope.FLEET:
-            self.book.fleet = {
-                k: each for k, each in self.book.fleet.items() if each is not episode
-            }
+        book = self.book
+        book.ended.append(episode)
+        if episode.scope is Scope.NODE:
+            del book.nodes[episode.subject]
+        elif episode.scope is Scope.JOB:
+            del book.jobs[episode.subject]
         else:
-            del (self.book.nodes if episode.scope is Scope.NODE else self.book.jobs)[
-                episode.subject
-            ]
+            book.fleet = {key: each for key, each in book.fleet.items() if each is not episode}
+
+
+def _after(time: float, standing: Standing, episode: Episode) -> Sign | None:
+    """The part of a finding that is newer than `time`: all of it, or the last Xid of several."""
+    finding, last = standing.finding, standing.last_sign
+    if finding.onset <= time:
+        if finding.code is None or last <= time:
+            return None
+        finding = replace(finding, onset=last, detected_at=last)
+    lasts = standing.lapses_at and standing.lapses_at - finding.detected_at
+    return sign_of(finding, episode.subject, lasts, job=episode.job)

@@ -72,5 +72,5 @@ def _flag(seen: Seen, signal: str, words: str, remedy: Remedy, urgency: Urgency)
         (signal, "remapped_rows_uncorrectable"),
         remedy,
         urgency,
-        own=urgency is Urgency.NOW,
+        own=shows if urgency is Urgency.NOW else None,
     )

@@ -41,8 +41,8 @@ def silence(seen: Seen, limits: Limits, work: Work) -> Iterator[Claim]:
 
 def _confirmed_silence(seen: Seen, limits: Limits, work: Work, dark: Mask) -> Iterator[Claim]:
     span = seen.span(limits.silent_for)
-    stalls = work.for_nodes(work.job_stalls, work.last_job) & dark
-    stalled = seen.sustained(stalls, work.for_nodes(work.job_size > 0, work.last_job), 2 / 3 * span)
+    stalls = work.for_nodes(work.job_stalls, seen.last_job) & dark
+    stalled = seen.sustained(stalls, work.for_nodes(work.job_size > 0, seen.last_job), 2 / 3 * span)
     words = "no exporter has"
     if stalled[seen.new].any():
         yield _silent(seen, dark, seen.reports, span, words, "and its job has stalled", stalled)

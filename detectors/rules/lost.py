@@ -65,8 +65,10 @@ def _lost_for(
         seen.gpu_answers[:, nodes] & (dropped == 0)
     )
     sure = (missing * samples >= _MISSED_SAMPLES) & (samples >= 3) & whole_span
-    holds, stays = (np.zeros(seen.gpu_answers.shape, bool) for _ in range(2))
+    holds, stays, own = (np.zeros(seen.gpu_answers.shape, bool) for _ in range(3))
     holds[:, nodes] = sure & (frozen | vanished | unlike_siblings)
+    # GPUs that merely vanish from many nodes at once may be a rollout; frozen ones are not.
+    own[:, nodes] = frozen
     stays[:, nodes] = missing >= np.minimum(_MANY_FIELDS, np.maximum(dropped, 1))
 
     def evidence(at: At) -> str:
@@ -90,6 +92,7 @@ def _lost_for(
         Urgency.NOW,
         stays,
         lag=span,
+        own=own,
     )
 
 

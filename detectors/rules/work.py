@@ -8,7 +8,6 @@ import numpy as np
 
 from collector.clock import say_duration
 from collector.events import Remedy
-from collector.telemetry import NO_JOB
 from detectors.arrays import NAN, Indexes, Mask, Numbers, highest, known, only
 from detectors.findings import Kind, Scope
 from detectors.limits import Limits
@@ -133,11 +132,6 @@ class Work:
         nodes, jobs = self.seen.telemetry.nodes, self.seen.telemetry.job_names
         at_work = np.flatnonzero(self._among_workers[row]).tolist()
         return {nodes[node]: jobs[self.seen.jobs[row, node, 0]] for node in at_work}
-
-    @cached_property
-    def last_job(self) -> Indexes:
-        """The job that each node had when it last reported."""
-        return self.seen.lately(self.seen.jobs, self.seen.gpus_report, NO_JOB)
 
 
 def hang(seen: Seen, limits: Limits, work: Work) -> Iterator[Claim]:

@@ -65,7 +65,7 @@ def evaluate(
 def _document(result: Score) -> dict[str, Any]:
     def rate(count: int) -> dict[str, float] | None:
         estimate = result.per_day(count)
-        return estimate and asdict(estimate)  # type: ignore[return-value]
+        return asdict(estimate) if estimate else None
 
     outcomes = result.outcomes
     return {

@@ -5,25 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from collector.clock import iso, say_duration, say_time
-from collector.events import Event, Remedy
+from collector.events import Event, Severity
 from collector.recording import Recording
 from detectors.findings import Finding, Incident, Scope, Urgency
 from detectors.needs import blind
 from detectors.replay import Replay
+from steadyrun.runbook import REMEDIES
 from steadyrun.terminal import print_table, say
 
 _EVENT_ROWS = 20
-_TO_DO = {
-    Remedy.NONE: "nothing",
-    Remedy.INVESTIGATE: "investigate",
-    Remedy.RESTART_JOB: "restart the job",
-    Remedy.RESET_GPU: "reset the GPU",
-    Remedy.REBOOT: "reboot the node",
-    Remedy.CHECK_COOLING: "check the cooling",
-    Remedy.CHECK_CABLING: "check the cabling",
-    Remedy.CHECK_STORAGE: "check the storage",
-    Remedy.RETURN_PART: "return the part",
-}
 _VERDICTS = {
     Urgency.NOW: "exclude now",
     Urgency.NEXT_CHECKPOINT: "exclude at the next checkpoint",
@@ -141,7 +131,7 @@ def _incident_row(incident: Incident) -> tuple[str, ...]:
     if incident.ended_at is not None:
         verdict += f"\n(ended after {say_duration(incident.ended_at - incident.detected_at)})"
     since = say_time(incident.detected_at).removesuffix(" UTC")
-    return incident.subject, since, verdict, incident.summary, _TO_DO[incident.remedy]
+    return incident.subject, since, verdict, incident.summary, REMEDIES[incident.remedy]
 
 
 def print_events(events: Sequence[Event]) -> None:
@@ -152,9 +142,7 @@ def print_events(events: Sequence[Event]) -> None:
         key = (event.node, event.device, event.summary)
         first.setdefault(key, event)
         lines[key] += event.count
-    gravest = sorted(
-        first, key=lambda key: list(type(first[key].severity)).index(first[key].severity)
-    )
+    gravest = sorted(first, key=lambda key: list(Severity).index(first[key].severity))
     shown = sorted(gravest[:_EVENT_ROWS], key=lambda key: first[key].time)
     rows = [
         (

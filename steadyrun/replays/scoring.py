@@ -73,7 +73,8 @@ def score(
     """An incident matches a fault if it is open during it, give or take `within`."""
     names = Directory((node, node) for node in nodes)
     start, end = span
-    outcomes, unscored, matched = [], [], set()
+    outcomes, unscored = [], []
+    matched: set[str] = set()
     for fault in faults:
         node = names.find(fault.node) or fault.node
         first, last = fault.start - within, max(fault.end or 0, fault.start + within)

@@ -1,0 +1,109 @@
+from dataclasses import replace
+
+import pytest
+
+from detectors.context import NodeContext
+from detectors.judge import Judge
+from detectors.limits import Limits
+from detectors.replay import replay
+from tests.detectors.judge.fleet import ALL, Fleet, at, minutes, verdicts, xid
+
+
+def test_a_fatal_xid_excludes_at_once_with_no_telemetry():
+    (incident,) = Judge(Limits()).advance(None, [xid(5, 79)], at(4.9))
+    assert (minutes(incident.exclude_at), incident.code, incident.remedy) == (5, 79, "reboot")
+    assert incident.findings[0].lines == ("logged",)
+
+
+def test_an_applications_xid_blames_no_node_however_often():
+    events = [xid(minute, code) for minute in range(0, 50, 5) for code in (13, 31, 43, 45)]
+    assert Fleet().set("xid", 43, since=10).incidents(events) == []
+
+
+def test_a_suspect_xid_is_a_short_watch_and_a_recurring_one_a_long_one():
+    fleet = Fleet(nodes=1, minutes=300, step=120)
+    assert [minutes(each.ended_at) for each in fleet.incidents([xid(5, 94)])] == [35]
+    last = fleet.incidents([xid(minute, 94) for minute in (5, 65, 125)])[-1]
+    assert (last.exclude_at, last.ended_at) == (None, None)
+    assert "3 times in 2 h" in last.summary
+
+
+@pytest.mark.parametrize("before", [0, float("nan"), 43])
+def test_the_gauge_gives_an_event_when_it_changes_or_appears(before):
+    (incident,) = Fleet().set("xid", 79, since=20, device=2, rest=before).incidents()
+    assert (minutes(incident.exclude_at), incident.summary) == (
+        20,
+        "Xid 79 (fell off the bus) on GPU 2",
+    )
+
+
+def test_a_fatal_code_that_was_there_from_the_first_sample_is_a_watch():
+    assert Fleet().set("xid", 79, device=2).verdicts() == [("n0", "xid", "watch")]
+
+
+def test_a_gauge_that_misses_scrapes_reports_its_code_once():
+    fleet = Fleet().set("xid", 43, since=10, device=0).drop(["xid"], since=20, until=22)
+    assert len(replay([fleet.silence(ALL, 30, 45).telemetry()], [], Limits()).events) == 1
+
+
+def test_reports_of_one_xid_by_the_log_the_agent_and_the_gauge_are_one_event():
+    fleet, logged = Fleet().set("xid", 79, since=20.5, device=0), xid(20.1, 79)
+    reports = [logged, replace(logged, count=3), replace(logged, line=""), xid(20.4, 79, text="")]
+    found = replay([fleet.telemetry()], reports, Limits())
+    assert found.events == [logged]
+    assert [len(each.findings) for each in found.incidents] == [1]
+
+
+def test_the_logs_line_is_added_when_the_gauge_came_first():
+    (incident,) = Fleet().set("xid", 79, since=20, device=0).incidents([xid(20.2, 79)])
+    assert incident.findings[0].lines == ("logged",)
+
+
+def test_a_fatal_xid_stands_while_the_gauge_shows_it_and_a_day_without():
+    days = {"nodes": 1, "minutes": 3000, "step": 600}
+    assert Fleet(**days).set("xid", 79, since=20, device=0).incidents()[0].ended_at is None
+    assert minutes(Fleet(**days).incidents([xid(20, 79)])[0].ended_at) == 20 + 24 * 60
+
+
+def test_a_gauge_that_clears_ends_the_incident_and_the_same_code_again_is_a_new_one():
+    fleet = Fleet(minutes=2, step=1).set("xid", 0, ALL)
+    first, second = fleet.set("xid", 79, 0, 0.5, 0.75, 0).set("xid", 79, 0, 1, device=0).incidents()
+    assert (minutes(first.ended_at), minutes(second.exclude_at)) == (0.75, 1)
+
+
+def test_a_reboot_is_the_remedy_and_no_new_fault():
+    fleet = Fleet().silence(since=30, until=32).reboot(0, 32)
+    (incident,) = fleet.incidents([xid(20, 79)])
+    assert minutes(incident.ended_at) == 32
+
+
+def test_the_driver_can_take_back_its_request_for_a_reset():
+    change = "GPU recovery action changed from {} to {}".format
+    asked = xid(5, 154, text=change("0x0 (None)", "0x1 (GPU Reset Required)"))
+    done = xid(9, 154, text=change("0x1 (GPU Reset Required)", "0x0 (None)"))
+    (incident,) = Fleet().incidents([xid(5, 95), asked, done])
+    assert (incident.code, minutes(incident.ended_at)) == (95, 9)
+
+
+def test_a_fatal_xid_on_every_node_excludes_each_and_is_one_fleet_incident():
+    fleet = Fleet(nodes=6).set("xid", 79, ALL, since=20, device=0)
+    assert sorted(verdict for *_, verdict in fleet.verdicts()) == ["exclude"] * 6 + ["fleet"]
+
+
+def test_after_a_release_the_same_xid_is_spent_and_a_new_one_is_a_new_incident():
+    judge, released = Judge(Limits()), {"n0": NodeContext(released_at=at(5.1))}
+    (first,) = judge.advance(None, [xid(5, 79)], at(5))
+    (ended,) = judge.advance(None, [xid(5, 79)], at(5.2), released)
+    late_gauge = Fleet(minutes=7).set("xid", 79, since=5.5, device=0).telemetry()
+    assert judge.advance(late_gauge, [xid(5, 79)], at(7), released) == []
+    (second,) = judge.advance(None, [xid(8, 79)], at(8), released)
+    assert (ended.id, minutes(ended.ended_at)) == (first.id, pytest.approx(5.1))
+    assert second.id != first.id
+    assert verdicts([second]) == [("n0", "xid", "exclude")]
+
+
+def test_a_fault_that_follows_a_release_stands_though_we_learn_of_the_release_later():
+    judge = Judge(Limits())
+    judge.advance(None, [xid(5, 79), xid(8, 79)], at(8))
+    ended, reborn = judge.advance(None, (), at(9), {"n0": NodeContext(released_at=at(7))})
+    assert (minutes(ended.ended_at), minutes(reborn.exclude_at), reborn.ended_at) == (7, 8, None)
