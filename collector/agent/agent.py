@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from contextlib import ExitStack
+from pathlib import Path
 from socketserver import BaseServer
 
 from prometheus_client import CollectorRegistry, start_http_server
@@ -19,6 +20,7 @@ from collector.errors import InputError
 
 log = logging.getLogger(__name__)
 _SAVE_EVERY = 1
+_BOOT_ID = Path("sys/kernel/random/boot_id")
 
 
 def run_agent(
@@ -26,7 +28,7 @@ def run_agent(
 ) -> None:
     node = settings.node or socket.gethostname().partition(".")[0]
     state_file = StateFile(settings.state)
-    state = state_file.load(read_text(settings.proc / "sys/kernel/random/boot_id"))
+    state = state_file.load(read_text(settings.proc / _BOOT_ID) or read_text("/proc" / _BOOT_ID))
     with ExitStack() as undo:
         follower = Follower(settings.log)
         undo.callback(follower.close)

@@ -38,12 +38,12 @@ def agent(
     """Follow this node's kernel log, report its faults at once, and serve /metrics."""
     flags = {"log": log, "node": node, "port": port}
     given = {name: value for name, value in flags.items() if value is not None}
-    settings = load_settings(settings_file, kubeconfig=kubeconfig, agent=given or None)
+    settings = load_settings(settings_file, kubeconfig=kubeconfig)
     start_logging(settings.log_format)
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
-    run_agent(settings.agent, _reporter(settings), stopping)
+    run_agent(settings.agent.model_copy(update=given), _reporter(settings), stopping)
 
 
 def _reporter(settings: Settings) -> Reporter | None:

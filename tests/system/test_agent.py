@@ -5,7 +5,10 @@ import time
 
 import pytest
 
+from collector.agent.credentials import pod_credentials
+from collector.agent.reporter import Reporter
 from collector.agent.reports import SELECTOR, from_kubernetes, to_kubernetes
+from collector.kernel.storms import Storm
 from collector.xids import xid_event
 from tests.collector.agent.host import Host
 from tests.collector.kernel.logs import xid
@@ -81,6 +84,21 @@ def test_a_storm_is_one_event_which_a_restart_does_not_repeat(host, start, kube)
     host.say(xid(79))
     agent.start().wait_until(lambda: len(reported()) > 1, "the second Event")
     assert sorted((e.code, e.count) for e in reported()) == [(79, 1), (119, 500)]
+
+
+def test_in_a_pod_the_agent_reports_with_its_service_accounts_files(kube, tmp_path, monkeypatch):
+    files = {"token": kube.token, "namespace": "default", "ca.crt": kube.certificate.read_text()}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", kube.url.rpartition(":")[2])
+    credentials, event = pod_credentials(tmp_path), xid_event(time.time(), "gpu03", 79, "0")
+    reporter = Reporter(credentials, credentials.namespace)
+    reporter.start()
+    reporter.report(Storm(event, 1, event.time))
+    reported = wait_until(lambda: kube.list("events", labelSelector=SELECTOR), "the Event")
+    reporter.stop()
+    assert [from_kubernetes(one) for one in reported] == [event]
 
 
 def test_a_line_in_the_log_taints_its_node_and_an_event_from_elsewhere_does_not(

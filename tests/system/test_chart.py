@@ -272,7 +272,8 @@ def test_uninstalling_in_the_middle_of_a_recovery_strands_no_job(
     kubelet.stuck.clear()
 
     with ThreadPoolExecutor() as pool:
-        uninstall = pool.submit(kube.run, "helm", "uninstall", "steadyrun", "-n", NAMESPACE)
+        command = ["helm", "uninstall", "steadyrun", "-n", NAMESPACE, "--timeout=3m"]
+        uninstall = pool.submit(kube.run, *command)
         (pod,) = wait_until(lambda: kube.list("pods", NAMESPACE), "the hook's pod")
         lift = release.run(release.pod("jobs", "uninstall"), "lift")
         wait_until(lambda: not lift.running, "the hook to end")
