@@ -121,7 +121,8 @@ peer-aborted:
   summary: Another rank gave up on a collective
   patterns: |
     (Received|Observed) (a |flight recorder )?(global )?dump signal|Received a global timeout from another rank
-    Some NCCL operations have failed or timed out
+    Some NCCL operations have failed or timed out|Exception \(either an error or timeout\) detected by watchdog
+    successfully reached monitoredBarrier, but received errors
 
 distributed-error:
   cause: unknown
@@ -150,6 +151,14 @@ launcher-failed:
   patterns: |
     ChildFailedError|ProcessExitedException|terminate called (after|without)|srun: Job step aborted
 
+network-warning:
+  cause: network
+  role: hint
+  survivable: true
+  summary: The log ends with a warning from NCCL's network layer
+  patterns: |
+    NCCL WARN NET/(IB|Socket|OFI)
+
 missing-command:
   cause: user
   role: hint
@@ -177,9 +186,10 @@ bug:
 system-error:
   cause: unknown
   role: exception
-  summary: A system call failed or timed out
+  summary: A call to the system or to another rank failed
   patterns: |
     (?-i:\b(OS|IO|BlockingIO|Timeout|Connection\w*|System)Error)(: \[Errno|\s*$)|(?-i:\bTimeoutError: )
+    (?-i:RuntimeError: ).*\b(NCCL|Gloo|c10d|TCPStore|NVML|timed out|connection)\b
 
 error-line:
   cause: unknown
@@ -188,7 +198,7 @@ error-line:
   summary: The log ends with an error that no rule knows. Add one under log_rules in the settings
   patterns: |
     (?-i:\b(ERROR|FATAL)\b|^\s*(Error|error|Fatal|fatal): )
-  unless: '(?-i:\w(Error|Exception): )|LEVEL|=ERROR'
+  unless: '(?-i:\w(Error|Exception): )|LEVEL|=ERROR|^wandb: '
 
 exception:
   cause: user

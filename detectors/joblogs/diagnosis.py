@@ -76,7 +76,10 @@ def _explains(later: Clue, earlier: Clue) -> bool:
             # A victim's code can stumble while it cleans up.
             return later.rank is None or later.rank != earlier.rank
         case Role.SYMPTOM, Role.FAILURE:
-            return later.rule.cause is earlier.rule.cause
+            elsewhere = later.rank not in (None, earlier.rank)
+            elsewhere = elsewhere and not _precedes(earlier, later.time)
+            stalled = earlier.rule.cause is Cause.HANG and later.rule.independent and elsewhere
+            return stalled or later.rule.cause is earlier.rule.cause
         case first, second:
             return second in _EXPLAINED_BY[first]
 

@@ -76,7 +76,7 @@ gpu-lost:
     Unable to determine the device handle for
     nvmlDeviceGetHandleBy\w+.*(failed: Unknown Error|NVML_ERROR_UNKNOWN)|NVMLError_(Unknown|GpuIsLost)
     RmInitAdapter failed|Timeout (after \d+s of )?waiting for RPC (response )?from GPU
-    \bXid\b( \([^)]*\))?:? ?(48|62|64|74|79|95|119|120|140|143)\b
+    \bXid\b( \([^)]*\))?:? ?(48|62|64|74|79|94|95|119|120|140|143)\b
 
 gpu-unusable:
   cause: hardware
@@ -87,6 +87,7 @@ gpu-unusable:
     Failed to bind NVLink SHARP|error in the Fabric Manager or NVSwitches
     Driver/library version mismatch|couldn't communicate with the NVIDIA driver
     unsupported display driver / cuda driver combination
+    cudaGetDeviceCount\(\).*Error (101|999):
     CUDA driver initialization failed|CUDA unknown error - this may be due to
     devices?(\(s\))? (is/are|are|is) busy or unavailable|cudaErrorDevicesUnavailable
     ^\s*No devices were found|Failed to initialize NVML: Unknown Error
@@ -97,6 +98,13 @@ amd-gpu:
   patterns: |
     HW Exception by GPU node
     amdgpu.*(uncorrectable|GPU reset)|uncorrectable hardware errors? detected
+
+wrong-result:
+  cause: hardware
+  role: verdict
+  summary: A GPU computed a result that a second run did not repeat
+  patterns: |
+    Possible (transient|persistent) error!!
 
 host-fault:
   cause: hardware
@@ -119,9 +127,10 @@ oom-kill:
 
 gpu-oom:
   cause: oom
+  independent: true
   summary: A GPU ran out of memory
   patterns: |
-    \b(CUDA|HIP|XPU|NPU|GPU|Triton)\b.{0,40}out of memory|OutOfMemoryError|\bCUDA OOM
+    \b(CUDA|HIP|XPU|NPU|GPU|Triton)\b.{0,40}out of memory|OutOfMemoryError|\bCUDA OOM\b
     (CUDA_ERROR_|hipError)OUT_?OF_?MEMORY|cudaErrorMemoryAllocation|HSA_STATUS_ERROR_OUT_OF_RESOURCES
     (CU|HIP|ROC)\w+_STATUS_ALLOC(ATION)?_FAILED|Failed to CUDA (host )?(c|m)?alloc
     RESOURCE_EXHAUSTED: (Out of memory|Failed to allocate)|OOM when allocating tensor
@@ -142,6 +151,7 @@ host-oom:
 
 worker-killed:
   cause: oom
+  independent: true
   summary: A data loader worker was killed, which nearly always means that host memory ran out
   patterns: |
     DataLoader worker .* killed by signal: Killed
@@ -150,6 +160,7 @@ worker-killed:
 
 disk-full:
   cause: storage
+  independent: true
   retry: "no"
   summary: A disk is full
   patterns: |
@@ -158,10 +169,11 @@ disk-full:
 
 quota:
   cause: storage
+  independent: true
   retry: "no"
   summary: A disk quota is used up
   patterns: |
-    Disk quota exceeded|\bEDQUOT\b
+    Disk quota exceeded|\bEDQUOT\b|\[Errno 27\] File too large
 
 unreadable-checkpoint:
   cause: storage
@@ -172,17 +184,20 @@ unreadable-checkpoint:
     UnpicklingError: (invalid load key|pickle data was truncated)|EOFError: Ran out of input
     unexpected EOF, expected \d+ more bytes|storage has wrong (byte )?size|Invalid magic number
     Error while deserializing header|MetadataIncompleteBuffer|HeaderTooLarge|InvalidHeaderDeserialization
+    mmap length is greater than file size|ReadError: (unexpected end of data|truncated)|Compressed file ended before
     BadZipFile|Bad CRC-32|(checkpoint|file) (\S+ )?(is|might be|appears to be) (corrupt|truncated|incomplete)
     Unable to (synchronously )?open file \((truncated file|file signature not found)|Parquet magic bytes not found
 
 storage-io:
   cause: storage
+  independent: true
   summary: A file system failed to read or write
   patterns: |
     Input/output error|Remote I/O error|Stale (NFS )?file handle|\bESTALE\b|Read-only file system
     Cannot send after transport endpoint shutdown|Transport endpoint is not connected
     No locks available|Structure needs cleaning|LustreError|nfs: server \S+ not responding
     PytorchStreamWriter failed|unexpected pos \d+ vs \d+|Error while serializing: I/?O ?Error
+    OSError: \d+ requested and \d+ written|\[Errno 70\] Communication error|RuntimeError: File \S+ cannot be opened
     basic_ios::clear: iostream error|disk I/O error
     \[Errno (19|110|112|116)\][^:]*: '/
   unless: NCCL WARN|gloo|libfabric|NET/OFI|socket|\bibv_|UCX
@@ -255,9 +270,10 @@ wrong-build:
 
 wrong-launch:
   cause: user
-  summary: The job asks for GPUs, interfaces or resources that it does not have
+  summary: The job asks of its GPUs, network or allocation what they cannot do
   patterns: |
     invalid device ordinal|Duplicate GPU detected|ncclInvalid(Usage|Argument)|NCCL error.*invalid (usage|argument)
+    CUBLAS_STATUS_(INVALID_VALUE|NOT_SUPPORTED)|CUDNN_STATUS_(BAD_PARAM|NOT_SUPPORTED)
     invalid configuration argument|too many resources requested for launch
     Bootstrap ?: no socket interface found|Unable to find (address|interface) for
     Unable to create step for job \d+: (More processors|Memory|Requested node config|Invalid)

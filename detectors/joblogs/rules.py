@@ -45,6 +45,8 @@ class Rule:
     unless: str | None = None
     survivable: bool = False
     """Training can go on after it."""
+    independent: bool = False
+    """No timeout on another rank brings it about, wherever in the log it stands."""
 
     @cached_property
     def keywords(self) -> dict[str, frozenset[bytes]]:
@@ -120,4 +122,5 @@ def _built_in(name: str, row: dict[str, Any]) -> Rule:
         tuple(row["patterns"].splitlines()),
         row.get("unless"),
         row.get("survivable", False),
+        row.get("independent", False),
     )

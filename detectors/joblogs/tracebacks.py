@@ -9,6 +9,7 @@ _HEADER = re.compile(r"Traceback \(most recent call last\)")
 _FRAME = re.compile(r'( *)File ".*", line \d+(, in |$)')
 _CHAINED = re.compile(r"During handling of the above exception|The above exception was the direct")
 _NOT_FATAL = re.compile(r"Exception (ignored|in thread)|--- Logging error|Error in atexit")
+_LOGGED_AS_WARNING = re.compile(r"\bW\d{3,4} |\bWARNING\b")
 _CLASS = re.compile(r"(\w+\.)*[A-Z]\w*[a-z]\w*(: |$)")
 
 
@@ -31,6 +32,7 @@ class Traceback:
             self.open, self.frame, self._source_indent = True, line, f"{frame[1]}  "
         elif _HEADER.search(message):
             self.open, self.frame = True, ""
+            self.fatal = self.fatal and not _LOGGED_AS_WARNING.search(line)
         elif _CHAINED.match(message):
             self.chained = True
             self.fatal = not (self.raised and self.raised.warning)

@@ -141,8 +141,7 @@ class SlurmCluster:
     def _start(self, action: Start) -> None:
         """One update lifts our hold and our mark of it. A person's hold stays."""
         job = self._job(action.job, action.run)
-        now = time.time()
-        if job is None or job.state != "PENDING" or not jobs.is_held_by_us(job, now):
+        if job is None or job.state != "PENDING" or not jobs.is_held_by_us(job, time.time()):
             return
         theirs = self._excluded_by_owner(job)
         added = tuple(sorted({*action.excluded, *action.avoid} - {*theirs, *job.required}))
@@ -150,9 +149,10 @@ class SlurmCluster:
             # Slurm would hold a job that can never fit. The drains keep it off until they end.
             added = ()
         message = f"attempt {action.attempt}: {action.reason}"
-        start = "now" if now > job.submitted_at + _LAUNCH_GAP else f"now+{_LAUNCH_GAP}"
         mark = replace(job.mark, held_until=0, added=added, message=message)
-        self._update_job(job, mark, _excluding(*theirs, *added), f"StartTime={start}")
+        # Waited out here: a start time in the future would wait for the scheduler's next round.
+        time.sleep(min(_LAUNCH_GAP, max(0, job.submitted_at + _LAUNCH_GAP - time.time())))
+        self._update_job(job, mark, _excluding(*theirs, *added), "StartTime=now")
 
     def _force_stop(self, action: ForceStop) -> None:
         """Slurm lets go of a job's share of a node only when that node is set DOWN."""

@@ -17,6 +17,10 @@ _TAIL = 4 << 20
 _FINGERPRINT = 4096
 _TIMEOUT = 10
 _NO_TASK = "4294967294"
+# Slurm requeues after each of these, so output that follows one is from a later attempt.
+_REQUEUED = re.compile(
+    rb"\*\*\* (?:JOB|STEP) .* DUE TO (?:JOB REQUEUE|PREEMPTION|NODE FAILURE).*\n"
+)
 _PROGRAM = Path(__file__).with_name("as_owner.py")
 
 
@@ -30,12 +34,16 @@ def output_paths(job: SlurmJob) -> dict[str, str]:
 
 
 def read_output(job: SlurmJob) -> dict[str, str]:
-    """The tail of what this attempt wrote to each file that is safe to read."""
+    """The tail of what the latest attempt wrote to each file that is safe to read."""
     texts = {}
+    is_between_attempts = job.state == "COMPLETING" or not job.nodes
     ends = dict(zip(output_paths(job), job.mark.output.split(","), strict=False))
     for name, path in output_paths(job).items():
         if part := _read(job, path, _TAIL):
-            texts[name] = _this_attempt(*part, ends.get(name, ""), job.restarts)
+            start, data = part
+            if job.restarts and not is_between_attempts:
+                data = _this_attempt(start, data, ends.get(name, ""))
+            texts[name] = data.decode(errors="replace")
     return texts
 
 
@@ -50,20 +58,15 @@ def append_to_output(job: SlurmJob, text: str) -> None:
         _as_owner(job, path, "append", text)
 
 
-def _this_attempt(start: int, data: bytes, earlier_end: str, restarts: int) -> str:
+def _this_attempt(start: int, data: bytes, earlier_end: str) -> bytes:
     """With `--open-mode=append` the file also holds the earlier attempts, and their failures."""
     length, _, checksum = earlier_end.partition(":")
     cut = int(length) - start if length.isdecimal() else 0
     kept = data[max(0, cut - _FINGERPRINT) : max(0, cut)]
     if f"{zlib.crc32(kept):x}" == checksum and data[cut:].strip():
         data = data[cut:]
-    text = data.decode(errors="replace")
-    if restarts:
-        # Slurm requeues after each of these, so output that follows one is from a later attempt.
-        ends = r"\*\*\* (?:JOB|STEP) .* DUE TO (?:JOB REQUEUE|PREEMPTION|NODE FAILURE).*\n"
-        earlier = [found for found in re.finditer(ends, text) if text[found.end() :].strip()]
-        return text[earlier[-1].end() :] if earlier else text
-    return text
+    earlier = [found.end() for found in _REQUEUED.finditer(data.rstrip())]
+    return data[earlier[-1] :] if earlier else data
 
 
 def _expanded(pattern: str, job: SlurmJob) -> str:

@@ -97,7 +97,10 @@ def _runs(table: Table, name: str, zone: tzinfo) -> list[_Run]:
         try:
             run = _run(row, zone)
         except ValueError as error:
-            raise InputError(f"{name}, line {line}: {error}.") from None
+            raise InputError(
+                f"{name}, line {line}: {str(error).partition('. Write')[0]}. "
+                "Give sacct's output as it was printed, with SLURM_TIME_FORMAT unset."
+            ) from None
         if run and (run.ended_at or (run.job, run.started_at) not in runs):
             runs[run.job, run.started_at] = run
         return run

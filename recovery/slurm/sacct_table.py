@@ -49,7 +49,7 @@ class Table:
     def rows(self) -> Iterator[tuple[int, Row]]:
         start, record = 0, ""
         for number, line in self._lines:
-            if not record and not line.strip(f"{self.delimiter} "):
+            if not record and not line.strip(f"{self.delimiter} `"):
                 continue
             values = _split(line, self.delimiter)
             if record and (len(values) >= len(self.columns) and self._row(values)):
@@ -84,7 +84,8 @@ class Table:
 
 
 def _split(line: str, delimiter: str) -> list[str]:
-    if delimiter in _SPREADSHEET and '"' in line:
+    quoted = '"' in line if delimiter in _SPREADSHEET else line.startswith('"')
+    if quoted and len(delimiter) == 1:
         try:
             return next(csv.reader([line], delimiter=delimiter))
         except csv.Error:
@@ -93,8 +94,8 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 
 def _header(line: str) -> tuple[str, list[str]] | None:
-    line = line.lstrip("\ufeff").lower()
-    between = re.search(r"\w[\" ]*([^\w\" ]+)", line)
+    line = line.lstrip("\ufeff").lower().replace(" ", "")
+    between = re.search(r'\w"?([^\w"]+)', line)
     if not between or not re.search(r"\b(jobid|jobidraw)\b", line):
         return None
     columns = [column.strip() for column in _split(line, between[1])]

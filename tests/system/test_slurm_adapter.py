@@ -180,6 +180,7 @@ def test_slurms_own_requeue_is_a_new_run_that_we_leave_alone(slurm, cluster, tmp
     after = seen(cluster, job)
     assert (after.state, after.self_restarted) == (JobState.QUEUED, True)
     assert after.run != before.run
+    assert diagnose(cluster.logs(after)).rule == "node-failure"
     node = cluster.snapshot().nodes["gpu02"]
     assert (node.ready, node.planned_work) == (False, False)
 

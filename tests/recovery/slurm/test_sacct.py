@@ -21,9 +21,10 @@ def read(text, zone=UTC):
     return read_sacct(io.StringIO(text), "sacct.txt", zone)
 
 
-def as_spreadsheet(delimiter):
+def as_spreadsheet(delimiter, **options):
     saved = io.StringIO()
-    csv.writer(saved, delimiter=delimiter).writerows(line.split("|") for line in TEXT.splitlines())
+    writer = csv.writer(saved, delimiter=delimiter, **options)
+    writer.writerows(line.split("|") for line in TEXT.splitlines())
     return saved.getvalue()
 
 
@@ -77,11 +78,12 @@ def test_times_are_in_the_clusters_zone():
         TEXT.replace("|tune|", "|two\nlines|"),
         TEXT + TEXT,
         f"$ sacct -P -o JobID,State\n\n{TEXT}\n",
+        as_spreadsheet("|", quoting=csv.QUOTE_ALL),
         as_spreadsheet(","),
         as_spreadsheet(";"),
         as_spreadsheet("\t"),
     ],
-    ids=["-p", "delimiter", "pipe", "newline", "twice", "pasted", "comma", "semicolon", "tab"],
+    ids=["-p", "delimiter", "pipe", "newline", "twice", "pasted", "quoted", "comma", ";", "tab"],
 )
 def test_the_same_jobs_read_the_same_in_any_layout(text):
     assert read(text) == read(TEXT)

@@ -6,6 +6,7 @@ import pytest
 from tests.conftest import ROOT, STEADYRUN
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
 @pytest.mark.parametrize("name", ["steadyrun.service", "steadyrun-agent.service"])
 def test_systemd_accepts_the_unit_and_steadyrun_its_command(name, steadyrun, tmp_path):
