@@ -5,7 +5,6 @@ in the browser's cache. The browser shares this machine with the server. The lis
 nothing from the store, so it shows what Streamlit and the browser take by themselves.
 """
 
-import sys
 import time
 from pathlib import Path
 from statistics import median
@@ -51,10 +50,7 @@ def load_time(page, url: str) -> float:
 def main() -> None:
     with TemporaryDirectory() as folder, chromium() as browser:
         database = f"sqlite:///{folder}/year.db"
-        if len(sys.argv) > 1:
-            database = sys.argv[1]
-        else:
-            fill(database, time.time())
+        fill(database, time.time())
         dashboard = Dashboard(database, Path(folder)).start()
         try:
             page = browser.new_page()

@@ -65,10 +65,6 @@ def standings_since(session: Session, since: float) -> list[Standing]:
     return load(session, AlertRow, Standing, or_(col(AlertRow.firing), col(AlertRow.at) >= since))
 
 
-def firing(session: Session) -> list[Alert]:
-    return [standing.alert for standing in standings(session).values()]
-
-
 def save_standings(session: Session, changed: Iterable[Standing]) -> None:
     rows = (
         to_row(AlertRow, one, id=one.alert.key, at=one.alert.at, firing=one.alert.firing)

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from recovery.plan import Plan
+from recovery.plan import Plan, Topic
 from steadyrun.alerts import alertmanager as api
 from steadyrun.alerts.courier import Courier
 from steadyrun.store.database import Store, StoreKind
@@ -62,9 +62,10 @@ def test_a_storm_is_one_alert_and_a_notice_resolves_when_it_stops(cycles, firing
     now = time.time() - 1000
     incidents = [fault(f"gpu{number:03}", at=now) for number in range(500)]
     cycles.run(now, *incidents)
-    cycles.run(now + 600, *incidents, plan=Plan(notices=(notice(page=False),)))
+    unrelated = notice(Topic.NODE_NEEDS_PERSON, page=False, node="gpu900")
+    cycles.run(now + 600, *incidents, plan=Plan(notices=(unrelated,)))
     names = {alert["labels"]["alertname"] for alert in firing()}
-    assert names == {"SteadyrunStorm", "SteadyrunExclusionCap"}
+    assert names == {"SteadyrunStorm", "SteadyrunNodeNeedsPerson"}
 
     cycles.run(now + 700, *incidents)
     cycles.run(now + 800, *incidents)

@@ -46,8 +46,8 @@ def opened(browser, dashboard):
         dashboard.start()
         yield page
     finally:
+        code = dashboard.stop()  # SIGTERM, while the page is still connected
         page.close()
-        code = dashboard.stop()
     assert (problems, code) == ([], 0)
     assert "Traceback" not in dashboard.output()
 
