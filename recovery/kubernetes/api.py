@@ -220,7 +220,7 @@ def connect(kubeconfig: Path | None, may_write: Callable[[], bool] = lambda: Tru
         return Api(config, _OWN_NAMESPACE.read_text().strip(), may_write)
     try:
         # As bytes, so that the parser works out the encoding.
-        written = yaml.safe_load(kubeconfig.read_bytes())
+        written = yaml.safe_load(kubeconfig.read_bytes()) or {}
         loader = KubeConfigLoader(written, config_base_path=str(kubeconfig.absolute().parent))
         config.host = ""
         loader.load_and_set(config)
@@ -231,7 +231,10 @@ def connect(kubeconfig: Path | None, may_write: Callable[[], bool] = lambda: Tru
         )
     except OSError as error:
         raise InputError(f"{kubeconfig}: {error.strerror}. Check --kubeconfig.") from None
+    except yaml.MarkedYAMLError as error:
+        where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{kubeconfig}{where}: not valid YAML. Check --kubeconfig.") from None
     except Exception as error:  # the loader lets through whatever a wrong file makes it trip on
-        # Only its own messages are safe to show: the YAML parser's quote lines that hold tokens.
+        # Only its own messages are safe to show: others may quote a token.
         why = str(error).rstrip(".") if isinstance(error, ConfigException) else "not a kubeconfig"
         raise InputError(f"{kubeconfig}: {why}. Try it with `kubectl --kubeconfig`.") from None

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 # The rest of the duration is for a write that was on its way when the leader stopped leading.
 _LEADS_FOR = 2 / 3
 _TRIES_PER_DURATION = 7
+_GIVE_UP_WITHIN = 5
 
 
 def _now() -> float:
@@ -62,10 +63,10 @@ class Lease:
             self._thread.join()
         was_ours, self._held_until = self.holder == self.identity, -math.inf
         with suppress(ServiceError):
-            lease = self._api.find(self._path, self._timeout) if was_ours else None
+            lease = self._api.find(self._path, _GIVE_UP_WITHIN) if was_ours else None
             if lease and lease["spec"].get("holderIdentity") == self.identity:
                 lease["spec"]["holderIdentity"] = ""
-                self._api.replace(self._path, lease, self._timeout)
+                self._api.replace(self._path, lease, _GIVE_UP_WITHIN)
 
     @property
     def _path(self) -> str:

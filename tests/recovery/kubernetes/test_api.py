@@ -28,7 +28,7 @@ def test_a_file_that_is_no_kubeconfig_is_named_and_not_quoted(tmp_path, content)
     path = tmp_path / "config"
     if content is not None:
         path.write_bytes(content)
-    with pytest.raises(InputError, match=f"^{re.escape(str(path))}: ") as raised:
+    with pytest.raises(InputError, match=f"^{re.escape(str(path))}[:,] ") as raised:
         connect(path)
     assert "hunter2" not in str(raised.value)
 

@@ -60,7 +60,7 @@ def test_a_failure_wakes_the_loop(kube, kubelet, adapter):
     adapter.woken.clear()
     kubelet.fail(rank.name)
     assert adapter.woken.wait(60)
-    assert adapter.job().ranks[0].restarts == 1
+    wait_until(lambda: adapter.job().ranks[0].restarts == 1)
 
 
 def test_an_agent_is_believed_only_in_our_namespace(kube, adapter):

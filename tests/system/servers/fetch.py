@@ -33,19 +33,19 @@ class UnavailableError(Exception):
     pass
 
 
-def program(name):
+def program(name, home=HOME):
     """The path of a program. Skips the test, with the reason, if it cannot be had here."""
     [package] = [package for package, names in (CONDA_FORGE | DEBIAN).items() if name in names]
     try:
-        path = fetch(package) / name
+        path = fetch(package, home) / name
     except UnavailableError as error:
         missing(str(error))
     return path if path.exists() else missing(f"this machine's package {package} has no {name}")
 
 
-def fetch(package):
+def fetch(package, home=HOME):
     """The folder that holds the package's programs."""
-    folder = HOME / package.replace("==", "-")
+    folder = home / package.replace("==", "-")
     done = folder / ".complete"
     HOME.mkdir(exist_ok=True)
     with (HOME / f"{folder.name}.lock").open("w") as lock:

@@ -136,8 +136,10 @@ class Kubelet(LocalServer):
 
     def _run(self, pod, pods):
         running = {"state": {"running": {"startedAt": timestamp()}}, "ready": True}
+        # Listed first: a test that sees the pod running must find it here.
+        if pod["metadata"]["uid"] not in {one["metadata"]["uid"] for one in self.started}:
+            self.started.append(pod)
         self._report(pod, "Running", running | {"restartCount": 0})
-        self.started.append(pod)
         if any(_rank(p) == _rank(pod) and p["status"]["phase"] == "Running" for p in pods):
             self.overlaps.append(pod["metadata"]["name"])
         if pod["metadata"].get("annotations", {}).get("test/run") == "true":

@@ -25,7 +25,8 @@ class Postgres(Process):
             options["user"] = "nobody"
             shutil.chown(folder, "nobody")
             if subprocess.run(["test", "-x", programs / "postgres"], **options).returncode:
-                programs = shutil.copytree(programs.parent, folder / "copy", symlinks=True) / "bin"
+                # Nor can it enter this checkout. A copy would still look for its files here.
+                programs = program("postgres", home=folder).parent
         create = [programs / "initdb", "-D", "data", "-U", "steadyrun", "-A", "trust", "-E", "UTF8"]
         create += ["--no-locale", "--no-sync"]
         subprocess.run(create, check=True, capture_output=True, timeout=300, **options)
