@@ -40,7 +40,7 @@ class Policy(Section):
     """After this long, probation ends early for as many nodes as a retry lacks."""
     relapse_window: Duration = 14 * 86400
     """An exclusion this soon after a release is a relapse."""
-    max_relapses: _Count = 2
+    max_relapses: _Count = 4
     """After more relapses in a row than this, only a person returns the node."""
     repair_deadline: Duration = 86400
     """How long an excluded node may wait for one step before a person is told."""
