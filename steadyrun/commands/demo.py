@@ -9,6 +9,7 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
+from steadyrun.commands.dashboard import claim, serve
 from steadyrun.commands.options import Json
 from steadyrun.simulation.operation import operate, operator_for
 from steadyrun.simulation.script import Script
@@ -32,6 +33,9 @@ def demo(
     json: Json = False,
 ) -> None:
     """Simulate days of a 63-node cluster under the real operator, and open the dashboard on it."""
+    opens_dashboard = not (no_dashboard or json)
+    if opens_dashboard:
+        claim("127.0.0.1", port)
     with Store.for_writing(database, StoreKind.SIMULATED) as store:
         with store.writing() as session:
             forget_all(session)
@@ -43,9 +47,7 @@ def demo(
     print_summary(summary)
     say("\nTo look further, give this to `steadyrun status`, `report goodput` or `dashboard`:")
     say(f"  --database {shlex.quote(shown_as)}")
-    if not no_dashboard:
-        from steadyrun.commands.dashboard import serve
-
+    if opens_dashboard:
         sys.stdout.flush()
         serve(database, port=port, browser=sys.stdout.isatty())
 

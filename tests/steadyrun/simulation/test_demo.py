@@ -1,4 +1,5 @@
 import json
+import socket
 import time
 
 import pytest
@@ -62,3 +63,11 @@ def test_another_seed_gives_another_history():
 
     assert history(1) == history(1)
     assert history(1) != history(2)
+
+
+def test_a_port_that_is_taken_is_refused_before_anything_is_simulated(steadyrun, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = steadyrun("demo", "--port", taken.getsockname()[1])
+    assert done.returncode == 2
+    assert "--port" in done.stderr
+    assert not list(tmp_path.iterdir())
