@@ -18,7 +18,7 @@ from detectors.incidents.happenings import Happenings
 from detectors.incidents.intake import Intake
 from detectors.incidents.ledger import Ledger
 from detectors.limits import Limits
-from detectors.seen import FIRST_SEEN, Seen
+from detectors.seen import EXPECTED, Seen
 from detectors.summaries import without_increases
 from detectors.survey import survey
 from detectors.traces import traces_of
@@ -78,6 +78,8 @@ class Judge:
     def save(self) -> bytes:
         return saved.to_bytes(self._memory)
 
+    # An exporter may publish any number, and its overflow is no news to the user.
+    @np.errstate(over="ignore", invalid="ignore")
     def advance(
         self,
         chunk: Telemetry | None,
@@ -145,7 +147,7 @@ class Judge:
         previous = -inf if memory.judged_until is None else memory.judged_until
         # What a node has after planned work is what it is meant to have.
         planned = {node for node, about in seen.context.items() if about.planned_work}
-        memory.marks.forget(FIRST_SEEN, planned - memory.book.nodes.keys())
+        memory.marks.forget(EXPECTED, planned - memory.book.nodes.keys())
         found = survey(seen, fresh, previous, self._limits)
         places = {node: place for place, node in enumerate(seen.telemetry.nodes)}
         anyone_reports = np.asarray(seen.reports.any(axis=(1, 2)))
@@ -190,13 +192,14 @@ class Judge:
 
 
 def _jobs_over_time(seen: Seen | None) -> Callable[[float], Mapping[str, str]]:
+    unknown: Mapping[str, str] = {}
     if not seen:
-        return lambda time: {}
+        return lambda time: unknown
     in_row = lru_cache(4)(seen.jobs_in_row)
 
     def jobs_at(time: float) -> Mapping[str, str]:
         rows = int(np.searchsorted(seen.times, time, side="right"))
-        return in_row(rows - 1) if rows else {}
+        return in_row(rows - 1) if rows else unknown
 
     return jobs_at
 

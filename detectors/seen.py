@@ -19,7 +19,7 @@ from detectors.summaries import Past
 
 RECENTLY = 1200
 """How far back a node's last job, or its level before a collapse, is looked for."""
-FIRST_SEEN = "first "
+EXPECTED = "expected "
 _MOSTLY = 0.8
 _SLACK = 0.001
 
@@ -115,12 +115,15 @@ class Seen:
         return lasting
 
     def ever(self, name: str, shows: Mask, devices: tuple[str, ...] = ("",)) -> Mask:
-        """Where something has shown by each row, however long ago. Call it in every pass."""
+        """Where something has shown by each row, however long ago. Call it in every pass.
+
+        Planned work on a node wipes what is kept under names that start with EXPECTED.
+        """
         nodes = self.telemetry.nodes
-        first = self.marks.recall(FIRST_SEEN + name, nodes, devices).copy()
+        first = self.marks.recall(name, nodes, devices).copy()
         news = np.isnan(first) & shows[self.new].any(axis=0)
         first[news] = self.times[self.new][shows[self.new][:, news].argmax(axis=0)]
-        self.marks[FIRST_SEEN + name] = Mark(nodes, devices, first)
+        self.marks[name] = Mark(nodes, devices, first)
         if not (first > self.times[0]).any():
             return np.broadcast_to(known(first), shows.shape)
         return self.times[:, None, None] >= first

@@ -37,6 +37,8 @@ class Sign:
     """Seconds until it lapses. None: until the node is seen without it."""
     crowd: Callable[[], Collection[str]] = tuple
     """The nodes that are beginning to show the same. For a job: its nodes."""
+    signals: Collection[str] | None = None
+    """If given, it keeps a finding open only when the finding's own signals are among these."""
 
     @property
     def key(self) -> str:
@@ -76,7 +78,7 @@ class Claim:
     remedy: Remedy = Remedy.INVESTIGATE
     urgency: Urgency = Urgency.NONE
     stays: Mask | None = None
-    """Where an open finding stays open, though it would not be opened."""
+    """Where an open finding stays open, though it would not be opened. Default: `shows`."""
     lag: float = 0
     """How long a symptom has lasted by the time it first shows."""
     own: Mask | None = None
@@ -87,7 +89,7 @@ class Claim:
 
 
 def signs_in(claim: Claim, seen: Seen) -> Iterator[Sign]:
-    standing = claim.holds if claim.stays is None else claim.holds | claim.stays
+    standing = claim.holds | (claim.shows if claim.stays is None else claim.stays)
     if not standing[seen.new].any():
         return
     telemetry, of_job = seen.telemetry, claim.scope is Scope.JOB

@@ -16,6 +16,7 @@ PERIOD = 600
 KEPT = 18
 PEAKS = ("gpu_power", "sm_clock")
 _DAY = 86400
+_EMPTY_BYTES = 1e9
 _NOT_LEVELS = ("xid", "clock_reasons", "gpu_recovery_action", "up")
 # Congestion and the power cap are at work on healthy nodes every day.
 _NO_FAULT = (
@@ -143,8 +144,10 @@ def _jobs(seen: Telemetry, starts: Indexes) -> Indexes:
     labelled = seen.jobs != NO_JOB
     last = np.maximum.reduceat(seen.jobs, starts)
     first = np.minimum.reduceat(np.where(labelled, seen.jobs, len(seen.job_names)), starts)
-    # A missed scrape carries no job label. A sample without one falls between two attempts.
+    # A missed scrape carries no job label. A sample without one falls between two attempts,
+    # as does one with empty GPUs.
     between = ~labelled & known(seen["gpu_power"][:, :, 0])
+    between |= highest(seen["gpu_memory_used"])[:, :, 0] < _EMPTY_BYTES
     throughout = (first == last) & ~np.logical_or.reduceat(between, starts)
     numbers = [zlib.crc32(name.encode(errors="replace")) >> 1 for name in seen.job_names]
     return np.where(throughout, np.array([*numbers, NO_JOB])[last], NO_JOB)

@@ -34,7 +34,8 @@ def slid(window: Telemetry | None, chunk: Telemetry, seconds: float) -> Telemetr
     chunk = replace(chunk, series={k: v for k, v in chunk.series.items() if k in WINDOWED})
     if window is None:
         return chunk
-    return join([_without_idle_exports(window.between(chunk.times[0] - seconds - 1), chunk), chunk])
+    kept = replace(window.between(chunk.times[0] - seconds - 1), gpus=chunk.gpus)
+    return join([_without_idle_exports(kept, chunk), chunk])
 
 
 def _without_idle_exports(window: Telemetry, chunk: Telemetry) -> Telemetry:

@@ -4,6 +4,7 @@ import re
 import zlib
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from math import inf
 
 from detectors.findings import Finding, Incident, Kind, Scope, Urgency
 
@@ -56,8 +57,9 @@ class Episode:
             (standing.finding for standing in self.standings.values()),
             key=lambda finding: finding.detected_at,
         )
-        holding = [each for each in findings if each.ended_at == self.ended_at] or findings
-        lead = min(holding, key=_likeliest_cause)
+        holding = findings if self.ended_at else [s.finding for s in self.open_standings()]
+        urgency = min((finding.urgency for finding in holding), key=_GRAVITY.__getitem__)
+        lead = min((each for each in findings if each.urgency is urgency), key=_likeliest_cause)
         return Incident(
             self.id,
             self.scope,
@@ -96,9 +98,10 @@ def incident_id(subject: str, finding: Finding) -> str:
     return f"{slug}-{finding.kind}-{moment:%Y%m%dT%H%M%S}"
 
 
-def _likeliest_cause(finding: Finding) -> tuple[int, bool, float]:
+def _likeliest_cause(finding: Finding) -> tuple[bool, float, float]:
+    """A cause before an effect, then one that still holds, then the first."""
     is_effect = finding.kind in _EFFECTS or finding.code == _CONSEQUENCE_XID
-    return _GRAVITY[finding.urgency], is_effect, finding.detected_at
+    return is_effect, -(finding.ended_at or inf), finding.detected_at
 
 
 def _name(finding: Finding) -> str:

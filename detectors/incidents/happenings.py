@@ -163,7 +163,7 @@ class Happenings:
     def _link_dropped(
         self, time: float, node: str, device: str, drops: int, lines: tuple[str, ...] = ()
     ) -> None:
-        limits, together = self.limits, max(_TOGETHER, self.step / 2)
+        limits, many, together = self.limits, self.limits.many_nodes, max(_TOGETHER, self.step / 2)
         # Reseating a cable once can count several drops.
         for _ in range(min(drops, max(limits.link_flaps - 1, 1))):
             self.journal.note(_LINK_DROP, node, Entry(time, device))
@@ -177,15 +177,15 @@ class Happenings:
             signals=("link_downs", "port_sent"),
             lines=tuple(filter(None, lines)),
         )
-        crowd = self.journal.nodes_with(_LINK_DROP, time, together)
-        if len(crowd) >= limits.many_nodes:
-            self._sign(node, finding, limits.clear_after, scope=Scope.FLEET, crowd=crowd)
+        crowd = self.journal.nodes_with(_LINK_DROP, time, together, many)
+        if len(crowd) >= many:
+            self._sign(node, finding, limits.clear_after, scope=Scope.FLEET, crowd=[node, *crowd])
             return
         times = self._recent(_LINK_DROP, node, device, time, limits.link_flaps_within)
         times = [
             each
             for each in (times if len(times) >= limits.link_flaps else ())
-            if len(self.journal.nodes_with(_LINK_DROP, each, together)) < limits.many_nodes
+            if len(self.journal.nodes_with(_LINK_DROP, each, together, many)) < many
         ]
         if len(times) >= limits.link_flaps:
             evidence = f"link {device} is flapping: it went down {_how_often(times)}"
@@ -247,11 +247,12 @@ class Happenings:
     def _reboot(self, reboot: Reboot) -> None:
         node, standings = reboot.node, self.ledger.standings(reboot.node)
         self.journal.cleared[node] = reboot.booted_at
+        is_scheduled = node in self.intake.around.context
         was_the_remedy = any(
             each.finding.urgency is not Urgency.NONE or each.finding.remedy in _CURED_BY_REBOOT
             for each in standings
-            # A node that goes dark under a job and comes back by itself has crashed.
-            if not (reboot.in_use and each.finding.kind is Kind.SILENT)
+            # In a replay nobody acted, so a node that went dark under a job has crashed.
+            if is_scheduled or not reboot.in_use or each.finding.kind is not Kind.SILENT
         )
         cured = [
             each
@@ -261,7 +262,7 @@ class Happenings:
         ]
         self.ledger.end(node, cured, reboot.time)
         # A replay cannot know what was planned, but nobody plans to reboot a node under a job.
-        if not was_the_remedy and (reboot.in_use or node in self.intake.around.context):
+        if not was_the_remedy and (reboot.in_use or is_scheduled):
             evidence = "the node rebooted" + (" under a job" if reboot.in_use else ", unplanned")
             finding = Finding(
                 Kind.REBOOT, reboot.booted_at, reboot.time, evidence, signals=("uptime",)

@@ -118,6 +118,7 @@ class Intake:
         """Put the sign down to a shared cause, if many nodes have begun to show it."""
         node, since = sign.subject, sign.time - self.limits.at_once
         older: set[str] = set()
+        gathering = None
         for episode in self._fleet_of(sign.kind):
             if next(reversed(episode.members.values())).joined_at < since:
                 older.update(episode.members)
@@ -126,16 +127,31 @@ class Intake:
             ):
                 self._join(episode.subject, [node], sign, finding)
                 return True
-        crowd = {node, *sign.crowd()}
+            else:
+                gathering = episode
+        crowd = {node, *sign.crowd(), *(gathering.members if gathering else ())}
         for other, episode in self.ledger.book.nodes.items():
             for standing in episode.open_standings():
-                if (standing.finding.kind, standing.finding.code) == (sign.kind, sign.code):
+                if standing.finding.kind is sign.kind and standing.finding.code == sign.code:
                     (crowd if standing.finding.detected_at >= since else older).add(other)
-        shared = self.around.shared_by(node, sorted(crowd - older), sign.time, self.limits)
-        if shared:
-            trait, nodes = shared
-            self._join(sign.device if sign.kind in _OF_EXPORTS else trait, nodes, sign, finding)
-        return shared is not None
+        shared = self.around.shared_by(node, crowd - older, sign.time, self.limits)
+        if not shared:
+            return False
+        trait, nodes = shared
+        if sign.kind in _OF_EXPORTS:
+            trait = sign.device
+        elif gathering:
+            # What began in one rack and spreads is still one incident.
+            trait = trait if nodes.issuperset(gathering.members) else WHOLE_FLEET
+            self._rename(gathering, sign.kind, trait)
+        self._join(trait, nodes, sign, finding)
+        return True
+
+    def _rename(self, episode: Episode, kind: Kind, trait: str) -> None:
+        fleet = self.ledger.book.fleet
+        if f"{kind} {trait}" not in fleet:
+            fleet[f"{kind} {trait}"] = fleet.pop(f"{kind} {episode.subject}")
+            episode.subject, episode.job = trait, _job_in(trait)
 
     def _lasts(self, sign: Sign) -> float | None:
         return sign.lasts and min(sign.lasts, self.limits.clear_after)
@@ -144,9 +160,14 @@ class Intake:
         key = f"{sign.kind} {trait}"
         lasts = self._lasts(sign)
         if key not in self.ledger.book.fleet:
-            job = trait.removeprefix(JOB_PREFIX) if trait.startswith(JOB_PREFIX) else ""
-            shared = replace(sign, subject=trait, scope=Scope.FLEET, job=job, lasts=lasts)
+            shared = replace(
+                sign, subject=trait, scope=Scope.FLEET, job=_job_in(trait), lasts=lasts
+            )
             evidence = f"{sign.subject}: {finding.evidence}"
             example = replace(finding, evidence=evidence, urgency=Urgency.NONE)
             self.ledger.add(self.ledger.book.fleet, key, shared, example)
         self.ledger.widen(self.ledger.book.fleet[key], nodes, sign.time, lasts)
+
+
+def _job_in(trait: str) -> str:
+    return trait.removeprefix(JOB_PREFIX) if trait.startswith(JOB_PREFIX) else ""

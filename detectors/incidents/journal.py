@@ -3,6 +3,7 @@
 from bisect import insort
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 
 from collector.events import Event, EventKind, Severity
 
@@ -41,13 +42,14 @@ class Journal:
         entries = self.entries.get(what, {}).get(node, ())
         return [e.time for e in entries if e.device == device and after < e.time <= until]
 
-    def nodes_with(self, what: str, time: float, within: float) -> list[str]:
-        return [
+    def nodes_with(self, what: str, time: float, within: float, at_most: int) -> list[str]:
+        nodes = (
             node
             for node, entries in self.entries.get(what, {}).items()
             if entries[-1].time >= time - within
-            and any(abs(e.time - time) <= within for e in entries)
-        ]
+            and any(abs(each.time - time) <= within for each in reversed(entries))
+        )
+        return list(islice(nodes, at_most))
 
     def cleared_at(self, event: Event) -> float:
         keys = (event.node, f"{event.node} {event.code}")

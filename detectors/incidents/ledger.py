@@ -49,6 +49,8 @@ class Ledger:
         standing = episode.standings.get(sign.key)
         if not standing or not standing.is_open:
             return False
+        if sign.signals is not None and not set(standing.finding.signals) <= set(sign.signals):
+            return True
         if sign.opens or sign.lasts is None:
             standing.last_sign, standing.clean_for = max(standing.last_sign, sign.time), 0
         if sign.lasts is None:

@@ -13,7 +13,7 @@ from detectors.arrays import carried, known
 from detectors.marks import Mark
 from detectors.needs import NVLINK_RETRAINS, UNCORRECTABLE
 from detectors.rules.work import Work
-from detectors.seen import FIRST_SEEN, RECENTLY, Seen
+from detectors.seen import RECENTLY, Seen
 
 _COUNTED = (*UNCORRECTABLE, *NVLINK_RETRAINS, "remapped_rows_correctable", "link_downs")
 _GAUGE_GONE_SAMPLES = 10
@@ -84,7 +84,7 @@ def _was_replaced(seen: Seen, rise: Rise) -> bool:
 def gauge_changes(seen: Seen) -> Iterator[GaugeChange]:
     """The gauge sticks, and may be absent until there is an Xid. Only a change is news."""
     nodes, gpus = seen.telemetry.nodes, seen.telemetry.devices("xid")
-    seen.ever("gpu", seen.gpu_answers, gpus)
+    seen.ever("first sample", seen.gpu_answers, gpus)
     last, gauge = seen.marks.recall("xid", nodes, gpus), seen["xid"]
     columns = (last > 0).any(axis=1) | (gauge[seen.new] > 0).any(axis=(0, 2))
     if not columns.any():
@@ -96,7 +96,7 @@ def gauge_changes(seen: Seen) -> Iterator[GaugeChange]:
     last = last.copy()
     last[columns] = codes[-1]
     seen.marks["xid"] = Mark(nodes, gpus, last)
-    first_seen = seen.marks.recall(FIRST_SEEN + "gpu", nodes, gpus)
+    first_seen = seen.marks.recall("first sample", nodes, gpus)
     places = np.flatnonzero(columns)
     for row, column, gpu in np.argwhere(codes[1:] != codes[:-1]).tolist():
         time, node = float(seen.times[seen.first_new + row]), places[column]

@@ -18,6 +18,7 @@ _POWER_CAP_REASON = 0x4
 _IN_USE_PERCENT = 10
 _WARM_BELOW_HOT = 10
 _VERY_HOT_ABOVE = 5
+_RECOVERED_SHARE = 0.9
 # A GPU at its power cap slows down by design, and draws more than those that are not.
 _MORE_POWER = 1.15
 _NEAR_PEAK_POWER = 0.75
@@ -36,12 +37,12 @@ def thermal_throttling(seen: Seen, limits: Limits) -> Iterator[Claim]:
     fastest = highest(only(clock, in_use))
     # Medians are dear, so they are taken only where some other GPU is faster at all.
     lagging = any_device((hot | warm) & busy & (clock < limits.throttled_share * fastest))
-    if not (hot & busy | lagging)[seen.new].any():
+    if not (hot & in_use | lagging)[seen.new].any():
         return
     siblings = seen.siblings(only(clock, in_use & lagging))
     warmer_by = core - seen.siblings(only(core, busy & lagging))
     hot |= warm & (warmer_by >= limits.hotter_by_celsius)
-    if not (hot & busy)[seen.new].any():
+    if not (hot & in_use)[seen.new].any():
         return
     power, peers, peak = seen["gpu_power"], seen.peers(fastest), seen.peak("sm_clock")
     # Heat lowers a GPU's power along with its clock. The power cap keeps it at its peak.
@@ -79,6 +80,8 @@ def thermal_throttling(seen: Seen, limits: Limits) -> Iterator[Claim]:
         ("sm_clock", "gpu_temperature", "gpu_memory_temperature", "gpu_power"),
         Remedy.CHECK_COOLING,
         Urgency.NEXT_CHECKPOINT,
+        # A GPU at the edge of its limit dips in and out of it for days.
+        stays=shows | hot & in_use & (clock < _RECOVERED_SHARE * np.fmax(fastest, peak)),
     )
 
 

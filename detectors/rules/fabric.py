@@ -12,7 +12,7 @@ from detectors.limits import Limits
 from detectors.needs import PORT_ERRORS
 from detectors.rules.gpu_errors import per_minute
 from detectors.rules.work import Work
-from detectors.seen import Seen
+from detectors.seen import EXPECTED, Seen
 from detectors.signs import At, Claim, device_name
 
 _ACTIVE = 4
@@ -23,7 +23,7 @@ def link_down(seen: Seen, limits: Limits, work: Work) -> Iterator[Claim]:
     if not seen.has("port_state"):
         return
     state = seen["port_state"]
-    was_up = seen.ever("port up", state >= _ACTIVE, seen.telemetry.devices("port_state"))
+    was_up = seen.ever(EXPECTED + "port", state >= _ACTIVE, seen.telemetry.devices("port_state"))
     down = was_up & (state < _ACTIVE)
     if not down[seen.new].any():
         return
@@ -35,9 +35,7 @@ def link_down(seen: Seen, limits: Limits, work: Work) -> Iterator[Claim]:
 
     signals = ("port_state", "port_sent")
     lasting = seen.sustained(down, known(state), span)
-    yield Claim(
-        Kind.LINK_DOWN, lasting, down, span, evidence, signals, Remedy.CHECK_CABLING, stays=down
-    )
+    yield Claim(Kind.LINK_DOWN, lasting, down, span, evidence, signals, Remedy.CHECK_CABLING)
     # A job that hangs later, for its own reasons, says nothing against a port that it did without.
     just_fell = seen.total(state >= _ACTIVE, 3 * span) > 0
     stalled = seen.sustained(down & work.for_nodes(work.job_spins), known(state), span)
@@ -50,7 +48,6 @@ def link_down(seen: Seen, limits: Limits, work: Work) -> Iterator[Claim]:
         signals,
         Remedy.CHECK_CABLING,
         Urgency.NOW,
-        stays=down,
     )
 
 

@@ -11,7 +11,7 @@ from detectors.arrays import Mask, known, lowest, only
 from detectors.findings import Kind, Urgency
 from detectors.limits import Limits
 from detectors.rules.work import Work
-from detectors.seen import RECENTLY, Seen
+from detectors.seen import EXPECTED, RECENTLY, Seen
 from detectors.signs import At, Claim
 
 # Missed scrapes are common. With nothing else wrong, it takes this many in a row.
@@ -22,7 +22,10 @@ _SIGNALS = ("gpu_power", "gpu_utilization", "interrupts")
 
 def silence(seen: Seen, limits: Limits, work: Work) -> Iterator[Claim]:
     """Silence alone is a watch. It excludes only if the job stalls or the node is NotReady."""
-    has_gpus, has_host = seen.ever("gpus", seen.gpus_report), seen.ever("host", seen.host_reports)
+    has_gpus, has_host = (
+        seen.ever(EXPECTED + "gpus", seen.gpus_report),
+        seen.ever(EXPECTED + "host", seen.host_reports),
+    )
     # Among GPU nodes, a silent login node is none of our business.
     ours = has_gpus | has_host & ~has_gpus.any(axis=1, keepdims=True)
     dark = ours & ~seen.reports
@@ -118,5 +121,5 @@ def host_stall(seen: Seen, limits: Limits, work: Work) -> Iterator[Claim]:
         span,
         evidence,
         ("interrupts", "run_queue", "gpu_power"),
-        stays=resting & below_peers,
+        stays=shows | resting & below_peers,
     )

@@ -10,7 +10,7 @@ from detectors.arrays import Mask, any_device, known
 from detectors.findings import Kind, Urgency
 from detectors.limits import Limits
 from detectors.needs import LIVE_FIELDS, QUERIED_FIELDS
-from detectors.seen import Seen
+from detectors.seen import EXPECTED, Seen
 from detectors.signs import At, Claim, device_name
 
 # Where one sample in ten goes missing by chance, this many in a row do so once in 10 billion.
@@ -22,7 +22,7 @@ def lost_gpu(seen: Seen, limits: Limits) -> Iterator[Claim]:
     """Fields that the GPU used to report have vanished, and what remains of it is frozen."""
     devices = seen.telemetry.devices("gpu_power")
     sampled = {name: known(seen[name]) for name in seen.present((*LIVE_FIELDS, *QUERIED_FIELDS))}
-    had = {name: seen.ever(name, mask, devices) for name, mask in sampled.items()}
+    had = {name: seen.ever(EXPECTED + name, mask, devices) for name, mask in sampled.items()}
     # A GPU that was lost before our first sample has no past, but its siblings show what it lacks.
     memory = known(seen["gpu_memory_used"])
     odd_one = seen.gpu_answers & ~memory & any_device(memory)

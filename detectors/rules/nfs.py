@@ -59,7 +59,7 @@ def hung_mount(seen: Seen, limits: Limits, work: Work) -> Iterator[Claim]:
         evidence,
         tuple(signals),
         Remedy.CHECK_STORAGE,
-        stays=left_behind,
+        stays=shows | left_behind,
     )
 
 
@@ -118,7 +118,6 @@ def _slow_for_all(
         evidence,
         signals,
         Remedy.CHECK_STORAGE,
-        stays=slow & in_use,
         scope=Scope.FLEET,
     )
 

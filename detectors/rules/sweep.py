@@ -45,7 +45,8 @@ def sweep(
     narrow = Comparison(history, tuple(signal.name for signal in signals))
     test = _Test(narrow, signals, int(known(latest).sum()), time, limits)
     for node in np.flatnonzero(nodes).tolist():
-        yield Sign(time, whole.nodes[node], Kind.SWEEP, partial(test.finding, node))
+        names = [whole.signals[column] for column in np.flatnonzero(apart[node])]
+        yield Sign(time, whole.nodes[node], Kind.SWEEP, partial(test.finding, node), signals=names)
 
 
 def _together(moved: Mask, signals: Sequence[Signal], limits: Limits) -> Mask:

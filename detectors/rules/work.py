@@ -160,7 +160,6 @@ def hang(seen: Seen, limits: Limits, work: Work) -> Iterator[Claim]:
         evidence,
         ("gpu_power", "gpu_utilization", "tensor_active", "port_sent"),
         Remedy.RESTART_JOB,
-        stays=work.job_spins,
         scope=Scope.JOB,
         per_device=False,
     )

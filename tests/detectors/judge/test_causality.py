@@ -1,14 +1,17 @@
 """A replay, a live run and a restarted one agree, on a simulated cluster with many faults."""
 
-from dataclasses import replace
+import json
+from dataclasses import asdict, replace
 from itertools import pairwise
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from detectors.judge import Judge
 from detectors.limits import Limits
+from detectors.needs import WINDOWED
 from steadyrun.simulation.faults import FaultKind
 from steadyrun.simulation.jobs import Workload
 from steadyrun.simulation.kernel import events
@@ -104,3 +107,16 @@ def test_nodes_and_signals_may_differ_from_chunk_to_chunk():
     judge.advance(replace(early, series=gpus_only))
     (incident,) = judge.advance(seen.between(at(30)))
     assert (incident.subject, incident.exclude_at) == ("n2", at(33))
+
+
+@settings(max_examples=25)
+@given(st.lists(st.tuples(st.sampled_from(sorted(WINDOWED)), st.floats(width=32)), max_size=12))
+def test_no_value_that_an_exporter_may_publish_breaks_the_judge(spoiled):
+    fleet = Fleet(minutes=70, step=120)
+    for turn, (signal, value) in enumerate(spoiled):
+        fleet.set(signal, 0, turn % 4, since=5 * turn, rest=0)
+        fleet.values[signal][fleet.rows(5 * turn, 70), turn % 4] = np.clip(value, -1e30, 1e30)
+    judge = Judge(Limits())
+    for incident in judge.advance(fleet.telemetry()):
+        json.dumps([asdict(trace) for trace in judge.traces(incident)], allow_nan=False)
+    assert Judge(Limits(), judge.save()).incidents == judge.incidents

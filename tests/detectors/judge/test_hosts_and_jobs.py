@@ -66,6 +66,12 @@ def test_a_reboot_under_a_job_is_a_watch():
     ]
 
 
+def test_the_reboot_of_a_node_that_was_excluded_for_silence_is_its_remedy():
+    fleet = Fleet().wait(since=20, until=30).silence(since=20, until=30).reboot(0, 30)
+    (incident,) = (each for each in fleet.judged(context(fleet)) if each.subject == "n0")
+    assert (incident.kind, minutes(incident.ended_at)) == ("silent", 30)
+
+
 def test_an_idle_nodes_reboot_counts_only_if_the_scheduler_knew_of_no_work():
     fleet = Fleet().idle(0).reboot(0, 22)
     assert fleet.incidents() == []
@@ -133,6 +139,15 @@ def test_the_sweep_opens_a_watch_when_unrelated_metrics_move_together():
     fleet = unknown_metrics().set("fans_speed", 12000, since=60).set("disk_queue", 200, since=60)
     assert fleet.verdicts() == [("n0", "sweep", "watch")]
     assert "fans_speed is 12,000" in fleet.incidents()[0].summary
+
+
+@pytest.mark.slow
+def test_a_sweep_watch_ends_with_its_own_signals_on_a_node_that_always_differs():
+    fleet = unknown_metrics().set("interrupts", 30000).set("nfs_written", 2e7)
+    (incident,) = (
+        fleet.set("fans_speed", 12000, 0, 30, 70).set("disk_queue", 200, 0, 30, 70).incidents()
+    )
+    assert minutes(incident.ended_at) == 100
 
 
 def test_the_sweep_lets_be_one_family_a_lasting_difference_and_a_change_in_the_whole_job():

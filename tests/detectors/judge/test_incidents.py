@@ -21,6 +21,13 @@ def test_a_symptom_that_comes_and_goes_is_one_incident():
     assert minutes(incident.ended_at) == 89.5
 
 
+def test_a_gpu_that_dips_in_and_out_of_its_limit_is_one_incident():
+    fleet = Fleet(nodes=1, minutes=600, step=600).throttle(since=30)
+    for minute in range(70, 600, 30):
+        fleet.set("sm_clock", 1950, since=minute, until=minute + 1, device=1)
+    assert [each.ended_at for each in fleet.incidents()] == [None]
+
+
 def test_time_without_samples_does_not_count_as_clean():
     fleet = Fleet(nodes=1, minutes=180).throttle(since=10, until=30).silence(since=30, until=170)
     assert fleet.incidents()[0].ended_at is None
@@ -47,6 +54,15 @@ def test_many_nodes_that_throttle_at_once_are_one_incident_that_names_their_rack
     (incident,) = fleet.judged(racks)
     assert (incident.scope, incident.subject, incident.exclude_at) == ("fleet", "rack=r0", None)
     assert incident.nodes == ("n0", "n1", "n2", "n3")
+
+
+def test_what_begins_in_one_rack_and_spreads_stays_one_fleet_incident():
+    racks = {f"n{i}": NodeContext(topology={"rack": f"r{i // 4}"}) for i in range(400)}
+    events = [xid(5 + i / 100, 79, f"n{i}") for i in range(40)]
+    (shared,) = (
+        e for e in Judge(Limits()).advance(None, events, at(6), racks) if e.scope == "fleet"
+    )
+    assert (shared.subject, len(shared.nodes)) == ("fleet", 40)
 
 
 def test_a_node_that_stays_bad_when_the_others_recover_has_its_own_fault():

@@ -41,6 +41,15 @@ def test_a_fatal_code_that_was_there_from_the_first_sample_is_a_watch():
     assert Fleet().set("xid", 79, device=2).verdicts() == [("n0", "xid", "watch")]
 
 
+def test_a_fatal_xid_counts_during_planned_work():
+    seen, judge = Fleet().set("xid", 79, since=20, device=2).telemetry(), Judge(Limits())
+    planned = {"n0": NodeContext(planned_work=True)}
+    judge.advance(seen.between(until=at(19.9)), context=planned)
+    assert verdicts(judge.advance(seen.between(at(19.9)), context=planned)) == [
+        ("n0", "xid", "exclude")
+    ]
+
+
 def test_a_gauge_that_misses_scrapes_reports_its_code_once():
     fleet = Fleet().set("xid", 43, since=10, device=0).drop(["xid"], since=20, until=22)
     assert len(replay([fleet.silence(ALL, 30, 45).telemetry()], [], Limits()).events) == 1
