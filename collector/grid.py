@@ -173,7 +173,7 @@ class Grid:
 
     def _in_our_units(self, time: float, readings: Floats) -> Floats:
         layout = self._layout
-        levels = readings * layout.scale
+        levels: Floats = readings * layout.scale
         levels[layout.moments] = time - levels[layout.moments]
         if len(layout.maybe_percent):
             # Under DCGM 4.6 this name carries a percentage, which shows once it passes 1.
@@ -186,7 +186,7 @@ class Grid:
     def _rises(self, readings: Floats, age: Floats) -> Floats:
         counters = self._layout.counters
         now, before = readings[counters], self._memory[_READING, counters]
-        rises = now - before
+        rises: Floats = now - before
         fell = rises < 0
         if fell.any():
             # A counter that restarted has counted from zero. A small fall is no restart.
@@ -194,7 +194,8 @@ class Grid:
             counts = self._layout.counts
             rises[counts[fell[counts]]] = 0
         rises[age[counters] > _LONGEST_GAP] = np.nan
-        return rises * self._layout.scale[counters]
+        rises *= self._layout.scale[counters]
+        return rises
 
     def _learn_interval(self) -> None:
         """The GPUs' interval, or that of whatever there is until a GPU has been seen."""

@@ -70,7 +70,7 @@ class History:
         chosen = of_gpus[row] & (early.times <= start + USUAL_STEP * 1000)
         gpus = np.unique(origin[chosen].astype(np.int64) << 32 | device[chosen])
         early = early[chosen]
-        early = early[np.lexsort([early.times, early.series])]
+        early = early.by_series()
         gaps = np.diff(early.times)[np.diff(early.series) == 0]
         return choose_step(gaps[gaps > 0].min(initial=USUAL_STEP * 1000) / 1000, len(gpus))
 
@@ -78,8 +78,7 @@ class History:
         """What the agent and the Xid counts reported during the history."""
         if not self._reports:
             return []
-        reports = concatenate(self._reports)
-        reports = reports[np.lexsort([reports.times, reports.series])]
+        reports = concatenate(self._reports).by_series()
         names, origins = self.index.nodes(), self.index.table[: len(self._first_seen), 1]
         watched_from = np.full(len(names), _NEVER)
         np.minimum.at(watched_from, origins, self._first_seen)

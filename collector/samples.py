@@ -53,9 +53,11 @@ def long_form(
     labels, names = {}, set[str]().union(*series)
     for name in names if kept is None else names.intersection(kept):
         found = [each.get(name, "") for each in series]
-        codes = {text: code for code, text in enumerate(dict.fromkeys(found))}
-        of_series = np.fromiter(map(codes.__getitem__, found), np.int32, len(found))
-        labels[name] = Label(list(map(_text, codes)), of_series[places])
+        texts = list(dict.fromkeys(found))
+        codes = dict(zip(texts, range(len(texts)), strict=True))
+        of_series = np.fromiter(map(codes.__getitem__, found), np.min_scalar_type(len(texts)))
+        texts = texts if "".join(texts).isprintable() else list(map(_text, texts))
+        labels[name] = Label(texts, of_series[places])
     return LongForm(times, values, labels)
 
 
@@ -105,15 +107,15 @@ def samples_of(rows: LongForm, index: SeriesIndex) -> Samples:
     if not good.any():
         return concatenate([])
     kept = samples if good.all() else samples[good]
-    carriers = np.flatnonzero(good & (index.table[:, 4][series] != UNUSED)) if jobs else []
-    if not len(carriers):
+    carriers = np.flatnonzero(good & (index.twins[series] != UNUSED))
+    if not jobs or not len(carriers):
         return kept
     jobs = {name: Label(each.texts, each.codes[carriers]) for name, each in jobs.items()}
     keys, places, describe = distinct(jobs, len(carriers))
     job_numbers = np.array(
         [index.job_number(each) for each in describe(np.arange(len(keys)))], float
     )
-    twins = index.table[:, 4][series[carriers]]
+    twins = index.twins[series[carriers]]
     return concatenate([kept, Samples(twins, rows.times[carriers], job_numbers[places])])
 
 
@@ -133,7 +135,7 @@ def distinct(
         heads = np.arange(rows)
     hashes = np.zeros(len(heads), np.int64)
     for name, each in labels.items():
-        of_text = np.array([hash(f"{name}={text}") if text else 0 for text in each.texts])
+        of_text = np.fromiter(map(hash, each.texts), np.int64) * (hash(name) | 1)  # "" hashes to 0
         hashes += of_text.take(each.codes[heads] if in_runs else each.codes)
     coded = pa.Array.from_buffers(pa.int64(), len(hashes), [None, pa.py_buffer(hashes)])
     coded = coded.dictionary_encode()

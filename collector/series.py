@@ -44,6 +44,10 @@ class Samples:
     def __getitem__(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "Samples":
         return Samples(self.series[chosen], self.times[chosen], self.values[chosen])
 
+    def by_series(self) -> "Samples":
+        """And within each series, by time."""
+        return self[np.lexsort(np.stack([self.times, self.series]))]
+
     def __len__(self) -> int:
         return len(self.series)
 
@@ -89,6 +93,11 @@ class SeriesIndex:
         self._keys = np.empty(0, np.int64)
         self._numbers = np.empty(0, np.int32)
         self._named: tuple[int, Mapping[str, str], list[str | None]] = (0, {}, [])
+
+    @property
+    def twins(self) -> NDArray[np.int32]:
+        """For each series, the one that carries its job, or UNUSED."""
+        return self.table[:, 4]
 
     def numbers(
         self, keys: NDArray[np.int64], describe: Callable[[NDArray[np.intp]], Iterable[Labels]]
@@ -164,11 +173,11 @@ class SeriesIndex:
 
     def keep(self, kept: NDArray[np.bool_]) -> None:
         """Forget the other series. Those that stay move up, in the same order."""
-        twins = self.table[:, 4]
+        twins = self.twins
         kept[twins[twins != UNUSED]] = kept[twins != UNUSED]
         moved = np.append(np.where(kept, np.cumsum(kept) - 1, UNUSED), UNUSED).astype(np.int32)
         self.table = self.table[kept]
-        self.table[:, 4] = moved[self.table[:, 4]]
+        self.twins[:] = moved[self.twins]
         numbers = moved[self._numbers]
         self._keys, self._numbers = self._keys[numbers != UNUSED], numbers[numbers != UNUSED]
         self.gpus = {int(moved[n]): gpu for n, gpu in self.gpus.items() if kept[n]}

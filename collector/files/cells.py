@@ -131,7 +131,8 @@ class Times:
         from dateutil import parser
 
         day_first = short_date and bool(self._day_first)
-        return parser.parse(text, dayfirst=day_first, tzinfos=_known_zone)  # type: ignore[arg-type]
+        moment: datetime = parser.parse(text, dayfirst=day_first, tzinfos=_known_zone)
+        return moment
 
     def of(self, moment: datetime) -> float:
         if moment.tzinfo is None:

@@ -18,7 +18,17 @@ from collector.files.sheets import LONG_FORM, find_columns, lack, plain
 from collector.samples import Label, LongForm, label, numbers
 from collector.series import GPU_LABELS, JOB_LABELS
 
-_LABELS = ("instance", "job", "gpu", "GPU_I_ID", "device", "port", "xid", "export", "operation")
+_LABELS: tuple[str, ...] = (
+    "instance",
+    "job",
+    "gpu",
+    "GPU_I_ID",
+    "device",
+    "port",
+    "xid",
+    "export",
+    "operation",
+)
 _LABELS += ("protocol", "mountaddr", "transport", *JOB_LABELS, *GPU_LABELS)
 _METRIC = re.compile(r"[\w:.-]+", re.ASCII)
 _PER_MILLISECOND = {"s": 0.001, "ms": 1, "us": 1000, "ns": 1_000_000}
@@ -176,7 +186,7 @@ def _dated(date: str, time: str) -> str:
 def _each(cells: Label, read: Callable[[Sequence[str]], NDArray[Any]]) -> NDArray[Any]:
     """Reads each distinct text once."""
     try:
-        return read(cells.texts)[cells.codes]
+        return read(cells.texts).take(cells.codes)
     except AmbiguousError as error:
         error.place = int((cells.codes == error.place).argmax())
         raise
@@ -195,7 +205,7 @@ def _floats(column: pa.Array) -> NDArray[np.float64]:
 def _unless(good: Callable[[str], object], cells: Label) -> NDArray[np.bool_]:
     bad = [not good(text) for text in cells.texts]
     if bad.count(True) == 1:
-        return np.equal(cells.codes, bad.index(True))
+        return np.asarray(cells.codes == bad.index(True))
     return np.array(bad).take(cells.codes)
 
 

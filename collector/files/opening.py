@@ -83,7 +83,7 @@ _UNPACKERS: dict[tuple[bytes, ...], Callable[[BinaryIO], Any]] = {
 
 
 @contextmanager
-def open_binary(path: Path | str) -> Iterator[io.BufferedReader]:
+def open_binary(path: Path | str) -> Iterator["io.BufferedReader[Any]"]:
     name = name_of(path)
     with ExitStack() as stack:
         try:

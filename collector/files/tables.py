@@ -34,6 +34,7 @@ def read_parquet(
     """`path` is None where the bytes come from a pipe or a decompressor, which cannot seek."""
     from pyarrow.parquet import ParquetFile
 
+    source: BinaryIO
     with ExitStack() as stack:
         try:
             if path:
@@ -45,7 +46,7 @@ def read_parquet(
             _check_size(plain.metadata, source.seek(0, io.SEEK_END), name)
             schema = plain.schema_arrow
             columns = Columns(name, schema.names, defaults)
-            step = _STEPS.get((plain.metadata.metadata or {}).get(STEP_KEY))
+            step = _STEPS.get((plain.metadata.metadata or {}).get(STEP_KEY, b""))
             texts = [field.name for field in schema if not pa.types.is_nested(field.type)]
             file = ParquetFile(
                 source, metadata=plain.metadata, read_dictionary=texts, pre_buffer=False

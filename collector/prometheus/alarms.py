@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 from math import inf
 
+import numpy as np
+
 from collector.events import Event, Severity
 from collector.grid import SLOWEST_SCRAPE
 from collector.prometheus.fetching import Fetcher
@@ -14,12 +16,14 @@ from collector.prometheus.queries import (
     selector,
     witnesses,
 )
+from collector.prometheus.results import points_of
 from collector.reported import AGENT_EVENT_TIME, XID_COUNTS, Point, agent_events, xid_events
 from collector.series import Labels, SeriesIndex
 
 _ARRIVES_WITHIN = 60
 """Seconds from a scrape until its samples can be read, at the most."""
 _REMEMBERED_FOR = 86400
+_AGENT_LABELS = ("kind", "code", "device", "topic", "severity")
 _Key = tuple[str, ...]
 
 
@@ -40,7 +44,8 @@ class Alarms:
         after = max(min(self._read_until, now), earliest) - _ARRIVES_WITHIN
         # The first look reaches one scrape further back, for what each series said before.
         since = after if self._began else after - SLOWEST_SCRAPE
-        events, latest = [], dict(self._latest)
+        events: list[Event] = []
+        latest = dict(self._latest)
         for key, (labels, points) in self._series(queries, since, now).items():
             time, before = latest.get(key, (-inf, None))
             if points := sorted(point for point in points if point[0] > time):
@@ -60,13 +65,13 @@ class Alarms:
         merged: dict[_Key, tuple[Labels, list[Point]]] = {}
         for series, origin in zip(found, origins, strict=True):
             labels, metric = series["metric"], series["metric"]["__name__"]
-            kept = ("gpu", "xid")
-            if metric == AGENT_EVENT_TIME:
-                kept = ("kind", "code", "device", "topic", "severity")
+            kept = _AGENT_LABELS if metric == AGENT_EVENT_TIME else ("gpu", "xid")
             if node := nodes[origin]:
                 key = (node, metric, *(labels.get(name, "") for name in kept))
-                points = merged.setdefault(key, (labels, []))[1]
-                points += ((time, float(value)) for time, value in series["values"])
+                points = np.nan_to_num(points_of(series), posinf=0, neginf=0)
+                # Nearly every gauge is zero throughout, and its two ends say as much.
+                points = points if points[:, 1].any() else points[[0, -1]]
+                merged.setdefault(key, (labels, []))[1].extend(map(tuple, points.tolist()))
         return merged
 
     def _events(

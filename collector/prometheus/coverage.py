@@ -41,7 +41,7 @@ def read_coverage(
     names = server.label_values("__name__", now - _LOOK_BACK, now)
     survey = take_survey(fetcher, index.catalog, names, now - _LOOK_BACK, now)
     queries = signal_queries(settings, index.catalog, survey.metrics, survey.jobs)
-    found = set()
+    found = set[str]()
     for query, answer in zip(queries, fetcher.rows(queries, now, now, _LOOK_BACK), strict=True):
         for rows in answer:
             samples_of(rows, index)

@@ -1,8 +1,10 @@
 """Runs queries over a range of rows, in pieces that stay under the server's limits."""
 
+import gc
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
@@ -13,8 +15,20 @@ from collector.prometheus.server import BusyError, Server, TooLargeError
 from collector.samples import LongForm
 
 _MOST_ROWS = 10_000  # Prometheus refuses more than 11,000
-_POINTS_AT_ONCE = 600_000  # parsed, an answer takes 150 bytes a point
+_POINTS_AT_ONCE = 260_000
 _AT_ONCE = 3
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Parsed answers hold no cycles, and searching them for some takes a quarter of our time."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
 
 
 class Fetcher:
@@ -43,7 +57,7 @@ class Fetcher:
             return [long_form_of(each, query.metrics[0], kept, step) for each in results if each]
 
         running: deque[Future[list[LongForm]]] = deque()
-        with ThreadPoolExecutor(_AT_ONCE, "prometheus") as pool:
+        with _no_garbage_collection(), ThreadPoolExecutor(_AT_ONCE, "prometheus") as pool:
             for query in queries:
                 running.append(pool.submit(read, query))
                 if len(running) == _AT_ONCE:

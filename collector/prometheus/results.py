@@ -1,10 +1,13 @@
 """The `result` of a query, as long form."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from pydantic_core import from_json
 
 from collector.files.cells import epoch_milliseconds
 from collector.samples import Label, LongForm, long_form
@@ -12,30 +15,39 @@ from collector.samples import Label, LongForm, long_form
 Result = Sequence[Mapping[str, Any]]
 """Series, each with its `metric` and either one `value` or many `values`."""
 
-
-def run_together(answer: bytes) -> bytes:
-    """Makes one list of each series' points. A list for each point is 4 times slower to parse."""
-    return answer.replace(b'"],[', b'",')
+_POINTS = re.compile(rb'"values":\[(\[[-+\w.,"\[\]]*\])\]')
 
 
-def points_of(series: Mapping[str, Any]) -> list[Any]:
-    """Times and values in turn, whether or not they were run together."""
-    return list(chain.from_iterable(series.get("values") or [series.get("value", ())]))
+def parse_answer(answer: bytes) -> Any:
+    """Each series' points stay one text: as Python objects they take 10 times the memory."""
+
+    def as_text(points: re.Match[bytes]) -> bytes:
+        return b'"values":"%b"' % points[1].translate(None, b'[]"')
+
+    # Twice as fast as the standard parser, since it makes each repeated label once.
+    return from_json(_POINTS.sub(as_text, answer))
+
+
+def points_of(series: Mapping[str, Any]) -> NDArray[np.float64]:
+    """[point, time and value]."""
+    points = series.get("values") or series.get("value", ())
+    flat = np.fromstring(points, sep=",") if isinstance(points, str) else np.array(points, float)
+    return flat.reshape(-1, 2)
 
 
 def long_form_of(
     result: Result, metric: str = "", kept: Collection[str] | None = None, step: float | None = None
 ) -> LongForm:
     """`metric` names the series if the query dropped their names. Only `kept` labels are read."""
-    instant = bool(result) and "value" in result[0]
-    points = [series["value"] for series in result] if instant else list(map(points_of, result))
-    counts = np.fromiter(map(len, points), np.intp, len(points)) // 2
-    flat = list(chain.from_iterable(points))
-    times = epoch_milliseconds(np.array(flat[::2], float))
-    values = np.fromiter(map(float, flat[1::2]), float)
-    if not len(times) == len(values) == counts.sum():
-        raise ValueError("a point without its time or value")
-    places = np.repeat(np.arange(len(result)), counts)
+    if result and "value" in result[0]:
+        flat = chain.from_iterable([series["value"] for series in result])
+        points = np.fromiter(map(float, flat), float).reshape(len(result), 2)
+        places = np.arange(len(result))
+    else:
+        each = [points_of(series) for series in result]
+        points = np.concatenate([np.empty((0, 2)), *each])
+        places = np.repeat(np.arange(len(result)), np.fromiter(map(len, each), np.intp))
+    times, values = epoch_milliseconds(points[:, 0]), points[:, 1].copy()
     rows = long_form([series["metric"] for series in result], places, times, values, kept)
     names = {"__name__": Label([metric], np.zeros(len(times), np.int8))}
     return LongForm(times, values, {**names, **rows.labels}, step)

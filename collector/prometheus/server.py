@@ -8,12 +8,11 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 
 import requests
 from prometheus_api_client.prometheus_connect import PrometheusConnect
-from pydantic_core import from_json
 from urllib3.util.retry import Retry
 
 from collector.errors import InputError, ServiceError
 from collector.prometheus.access import PrometheusAccess
-from collector.prometheus.results import Result, run_together
+from collector.prometheus.results import Result, parse_answer
 
 _CONNECT_TIMEOUT = 5
 # For Thanos and VictoriaMetrics, which otherwise answer in part, or hide the newest 30 s.
@@ -72,11 +71,11 @@ class _Session(requests.Session):
     ) -> requests.Response:
         method, place = ("POST", "data") if posted else ("GET", "params")
         try:
-            return super().request(method, url, **{place: fields}, **options)
+            return super().request(method, url, **(options | {place: fields}))
         except requests.exceptions.SSLError as error:
-            cause = re.search(r"\[SSL[^]]*\] ([^(]*)", str(error))
+            why = re.search(r"\[SSL[^]]*\] ([^(]*)", str(error))
             raise ServiceError(
-                f"{self._where}: TLS failed ({cause[1].strip() if cause else 'no handshake'}). "
+                f"{self._where}: TLS failed ({why[1].strip() if why else 'no handshake'}). "
                 "For a private authority, set prometheus_access.ca_file."
             ) from None
         except requests.ReadTimeout:
@@ -97,9 +96,7 @@ class _Session(requests.Session):
 
     def _checked(self, response: requests.Response) -> dict[str, Any]:
         try:
-            ranged = urlsplit(response.url).path.endswith("query_range")
-            # Twice as fast as the standard parser, since it makes each repeated label once.
-            answer = from_json(run_together(response.content) if ranged else response.content)
+            answer = parse_answer(response.content)
         except ValueError:
             answer = None
         if not isinstance(answer, dict):
@@ -178,7 +175,7 @@ class Server:
         return result
 
     def query_range(self, expression: str, first: float, last: float, step: float) -> Result:
-        """Times are whole seconds. Read the series with `points_of`."""
+        """Times are whole seconds."""
         ends = (datetime.fromtimestamp(time, UTC) for time in (first, last))
         result: Result = self._client.custom_query_range(expression, *ends, f"{step:g}s")
         return result

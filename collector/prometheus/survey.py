@@ -45,8 +45,8 @@ def take_survey(
             for series in result:
                 points = points_of(series)
                 jobs.add(series["metric"].get("job", ""))
-                spans.update(map(round, points[::2]))
-                most += max(int(float(count)) for count in points[1::2])
+                spans.update(map(round, points[:, 0].tolist()))
+                most += int(points[:, 1].max())
         gpus = max(gpus, most) if metric in of_gpus else gpus
     metrics = {row.metric for row in rows} | {*probes}
     if jobs:
@@ -76,7 +76,7 @@ def measure_step(fetcher: Fetcher, catalog: Catalog, survey: Survey, at: float) 
     if catalog.settings.step or not metrics or choose_step(1, survey.gpus) == USUAL_STEP:
         return catalog.settings.step or USUAL_STEP
     result = fetcher.raw(Query(tuple(metrics), ()), at - SLOWEST_SCRAPE, at)
-    times = [[time for time, _ in series["values"]] for series in result]
+    times = [points_of(series)[:, 0].tolist() for series in result]
     gaps = sorted(later - time for each in times for time, later in pairwise(each))
     if gaps:
         return choose_step(gaps[len(gaps) // 2], survey.gpus)
