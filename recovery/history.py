@@ -125,7 +125,7 @@ class NodeStage(StrEnum):
 
 @dataclass(frozen=True)
 class Exclusion:
-    """One stay of a node out of service. Its id is the value of our mark."""
+    """One stay of a node out of service."""
 
     id: str
     node: str
@@ -149,6 +149,13 @@ class Exclusion:
     released_at: float | None = None
     """Set once it is RELEASED or GONE."""
     released_by: str = ""
+    setbacks: int = 0
+    """How often a new fault has sent it back to the start of its repair."""
+
+    @property
+    def mark(self) -> str:
+        """The value of our mark. The site's tasks run once for each."""
+        return f"{self.id}-{self.setbacks}" if self.setbacks else self.id
 
 
 class OrderKind(StrEnum):

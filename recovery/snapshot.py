@@ -32,7 +32,9 @@ class Node:
     gpus_in_use: int = 0
     ready: bool = True
     mark: str = ""
-    """The id of the exclusion whose mark (our taint, cordon or drain) it carries."""
+    """The value of our taint, cordon or drain, if it carries one."""
+    has_leftovers: bool = False
+    """It carries something of ours beside the mark, which only a Release takes off."""
     closed_by_others: str = ""
     """Why it takes no new jobs, apart from our mark: `cordoned`, `drained: new DIMM`."""
     planned_work: bool = False

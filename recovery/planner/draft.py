@@ -59,7 +59,7 @@ class Draft:
         self.orders = sorted(history.orders, key=lambda order: order.at)
         switches = [one for one in self.orders if one.kind in (OrderKind.PAUSE, OrderKind.RESUME)]
         self.paused = bool(switches) and switches[-1].kind is OrderKind.PAUSE
-        self._maintained = under_maintenance(self.orders, now)
+        self.maintained = under_maintenance(self.orders, now)
 
         self.exclusions = {one.id: one for one in history.exclusions}
         self.excluded = {one.node: one for one in history.exclusions if one.released_at is None}
@@ -67,7 +67,11 @@ class Draft:
         self._chains: dict[str, dict[int, Attempt]] = defaultdict(dict)
         for attempt in sorted(history.attempts, key=_recency):
             self._index(attempt)
-        self._changed = History()
+        self.room: dict[tuple[int, frozenset[str] | None], tuple[int, int]] = {}
+        """The sums over all nodes that `nodes_lacking` has taken, by kind of rank."""
+        self._new_attempts: dict[str, Attempt] = {}
+        self._new_exclusions: dict[str, Exclusion] = {}
+        self._new_orders: list[Order] = []
 
     def attempts_at(self, *stages: Stage) -> list[Attempt]:
         return [attempt for attempt in self.latest.values() if attempt.stage in stages]
@@ -82,11 +86,11 @@ class Draft:
 
     def has_planned_work(self, name: str) -> bool:
         node = self.snapshot.nodes.get(name)
-        return name in self._maintained or bool(node and node.planned_work)
+        return name in self.maintained or bool(node and node.planned_work)
 
     def add(self, attempt: Attempt) -> Attempt:
         self._index(attempt)
-        self._changed = replace(self._changed, attempts=(*self._changed.attempts, attempt))
+        self._new_attempts[attempt.id] = attempt
         return attempt
 
     def change(self, attempt: Attempt, **changes: Any) -> Attempt:
@@ -102,7 +106,8 @@ class Draft:
             self.excluded[exclusion.node] = exclusion
         else:
             del self.excluded[exclusion.node]
-        self._changed = replace(self._changed, exclusions=(*self._changed.exclusions, exclusion))
+        self._new_exclusions[exclusion.id] = exclusion
+        self.room.clear()
         return exclusion
 
     def change_exclusion(self, exclusion: Exclusion, stage: NodeStage, **changes: Any) -> Exclusion:
@@ -113,11 +118,16 @@ class Draft:
     def finish(self, order: Order, result: str) -> None:
         done = replace(order, done_at=self.now, result=result)
         self.orders[self.orders.index(order)] = done
-        self._changed = replace(self._changed, orders=(*self._changed.orders, done))
+        self._new_orders.append(done)
 
     def take_changes(self) -> History:
         """The last state of each record that has changed since the last call."""
-        changed, self._changed = History().updated(self._changed), History()
+        changed = History(
+            tuple(self._new_attempts.values()),
+            tuple(self._new_exclusions.values()),
+            tuple(self._new_orders),
+        )
+        self._new_attempts, self._new_exclusions, self._new_orders = {}, {}, []
         return changed
 
     def _index(self, attempt: Attempt) -> None:

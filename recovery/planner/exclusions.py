@@ -1,22 +1,27 @@
 """Which nodes to take out, within the caps."""
 
 import math
-from collections.abc import Iterator
+from dataclasses import replace
 
+from collector.events import Remedy
 from detectors.findings import Urgency
 from recovery.actions import Exclude, Release
 from recovery.history import OURSELVES, Exclusion, NodeStage
 from recovery.plan import Notice, Topic
 from recovery.planner.draft import Draft, Fault, new_id
-from recovery.planner.faults import faults_in_incidents
-from recovery.planner.hardware import is_same_machine, past_exclusions
+from recovery.planner.faults import fault_of, faults_in_incidents
+from recovery.planner.hardware import is_replaced, past_exclusions, returned_unrepaired
+from recovery.planner.returns import wait_for_remedy
 from recovery.planner.words import command, listed
+from recovery.snapshot import Node, TaskState
 
 _ALWAYS_ALLOWED_PER_HOUR = 3
+# Each of these also does what those before it do.
+_EFFORT = {Remedy.RESET_GPU: 1, Remedy.REBOOT: 2, Remedy.RETURN_PART: 3}
 
 
 def exclude_faulty_nodes(draft: Draft) -> None:
-    faults = {fault.node: fault for fault in _returned_unrepaired(draft)}
+    faults = {node.name: _lasting_fault(gone, node) for gone, node in returned_unrepaired(draft)}
     faults |= faults_in_incidents(draft)
     due = []
     for fault in faults.values():
@@ -35,6 +40,9 @@ def exclude_faulty_nodes(draft: Draft) -> None:
 def exclude(draft: Draft, fault: Fault, by: str) -> None:
     node = draft.snapshot.nodes[fault.node]
     past = past_exclusions(draft, node)
+    # It may have had its reboot, or its new GPU, while it was away.
+    resumed = past and past[-1].stage is NodeStage.GONE and past[-1].incident == fault.incident
+    when_faulty = past[-1] if resumed else node
     draft.add_exclusion(
         Exclusion(
             id=new_id(node.name, fault.incident or draft.now, past[-1].id if past else ""),
@@ -47,8 +55,8 @@ def exclude(draft: Draft, fault: Fault, by: str) -> None:
             urgency=fault.urgency,
             incident=fault.incident,
             by=by,
-            hardware=node.hardware,
-            boot_id=node.boot_id,
+            hardware=when_faulty.hardware,
+            boot_id=when_faulty.boot_id,
             joined_at=node.joined_at,
             relapses=_relapses(draft, past),
         )
@@ -59,50 +67,56 @@ def set_marks(draft: Draft) -> None:
     """Repeated until a snapshot shows the result. A pause lets only people's orders through."""
     for one in draft.excluded.values():
         if one.stage is NodeStage.MARKING and not (draft.paused and one.by == OURSELVES):
-            draft.actions.append(Exclude(one.node, one.id, one.remedy, one.reason, one.incident))
+            draft.actions.append(Exclude(one.node, one.mark, one.remedy, one.reason, one.incident))
         if one.stage is NodeStage.RELEASING and not (draft.paused and one.released_by == OURSELVES):
-            draft.actions.append(Release(one.node, one.waits_for, one.incident, one.id))
+            draft.actions.append(Release(one.node, one.waits_for, one.incident, one.mark))
 
 
-def _returned_unrepaired(draft: Draft) -> Iterator[Fault]:
-    for gone in list(draft.exclusions.values()):
-        if gone.stage is not NodeStage.GONE:
-            continue
-        for node in draft.snapshot.nodes.values():
-            is_back = node.joined_at > gone.joined_at or node.name == gone.node
-            if not is_back or node.name in draft.excluded or not is_same_machine(gone, node):
-                continue
-            if past_exclusions(draft, node)[-1] == gone:
-                yield Fault(
-                    node=node.name,
-                    reason=gone.reason,
-                    urgency=gone.urgency,
-                    remedy=gone.remedy,
-                    kind=gone.kind,
-                    incident=gone.incident,
-                    onset=gone.excluded_at,
-                    known_at=gone.excluded_at,
-                )
+def _lasting_fault(gone: Exclusion, node: Node) -> Fault:
+    return replace(fault_of(gone), node=node.name)
 
 
 def _escalate(draft: Draft, exclusion: Exclusion, fault: Fault) -> None:
     """A worse or a new fault on an excluded node starts its way back anew."""
     if exclusion.stage is NodeStage.RELEASING and exclusion.released_by != OURSELVES:
         return
-    worse = fault.urgency is Urgency.NOW and exclusion.urgency is not Urgency.NOW
-    if worse or (fault.incident, fault.remedy) != (exclusion.incident, exclusion.remedy):
-        draft.change_exclusion(
-            exclusion,
-            NodeStage.MARKING,
-            reason=fault.reason,
-            remedy=fault.remedy,
-            kind=fault.kind,
-            urgency=Urgency.NOW if worse else exclusion.urgency,
-            incident=fault.incident,
-            boot_id=draft.snapshot.nodes[fault.node].boot_id,
-            probation_until=None,
-            released_by="",
-        )
+    more_urgent = fault.urgency is Urgency.NOW and exclusion.urgency is not Urgency.NOW
+    more_work = _effort(fault.remedy) > _effort(exclusion.remedy)
+    if fault.incident == exclusion.incident and not (more_urgent or more_work):
+        return
+    node = draft.snapshot.nodes[fault.node]
+    replaced = is_replaced(exclusion, node)
+    is_owed = _effort(exclusion.remedy) > _effort(fault.remedy) and wait_for_remedy(exclusion, node)
+    relapsed = _was_mended(exclusion, node)
+    relapses = 0 if replaced else exclusion.relapses + relapsed
+    draft.change_exclusion(
+        exclusion,
+        NodeStage.MARKING,
+        reason=fault.reason,
+        remedy=exclusion.remedy if is_owed else fault.remedy,
+        kind=fault.kind,
+        urgency=Urgency.NOW if more_urgent else exclusion.urgency,
+        incident=fault.incident,
+        hardware=node.hardware if replaced else exclusion.hardware | node.hardware,
+        boot_id=node.boot_id,
+        relapses=relapses,
+        # A repeat offender is not repaired again: a check that brings on its fault would loop.
+        setbacks=exclusion.setbacks + (relapsed and relapses <= draft.policy.max_relapses),
+        probation_until=None,
+        released_by="",
+    )
+
+
+def _effort(remedy: Remedy) -> int:
+    return _EFFORT.get(remedy, 0)
+
+
+def _was_mended(exclusion: Exclusion, node: Node) -> bool:
+    if exclusion.stage in (NodeStage.MARKING, NodeStage.REPAIR, NodeStage.NEEDS_PERSON):
+        return False
+    states = node.tasks.values()
+    was_on_its_way = exclusion.stage is not NodeStage.EXCLUDED or TaskState.PASSED in states
+    return was_on_its_way and TaskState.FAILED not in states
 
 
 def _allowance(draft: Draft) -> tuple[int, str]:

@@ -16,7 +16,7 @@ def current_faults(draft: Draft) -> dict[str, Fault]:
     for name, exclusion in draft.excluded.items():
         found = faults.pop(name, None)
         if exclusion.stage is not NodeStage.RELEASING and exclusion.urgency is not Urgency.NONE:
-            faults[name] = _fault_of(exclusion, found)
+            faults[name] = fault_of(exclusion, found)
     return faults
 
 
@@ -68,7 +68,7 @@ def _is_spent(finding: Finding, release: Exclusion | None) -> bool:
     return moment <= release.released_at
 
 
-def _fault_of(exclusion: Exclusion, found: Fault | None) -> Fault:
+def fault_of(exclusion: Exclusion, found: Fault | None = None) -> Fault:
     return Fault(
         node=exclusion.node,
         reason=exclusion.reason,

@@ -1,13 +1,17 @@
 """Keeps exclusions true to the cluster: marks seen or removed, hardware gone or replaced."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 from collector.events import Remedy
-from detectors.findings import Urgency
+from detectors.findings import Scope, Urgency
 from recovery.actions import Release
-from recovery.history import Exclusion, NodeStage
+from recovery.history import OURSELVES, Exclusion, NodeStage
 from recovery.planner.draft import Draft, new_id
 from recovery.snapshot import Node
 
-_A_PERSON = "a person"
+A_PERSON = "a person"
+_OTHERS_TO_OPEN_IT = "whoever closed it to open it"
 
 
 def follow_marks(draft: Draft) -> None:
@@ -16,6 +20,37 @@ def follow_marks(draft: Draft) -> None:
     for node in draft.snapshot.nodes.values():
         if node.mark and node.name not in draft.excluded:
             draft.add_exclusion(_adopted(node, draft.now))
+
+
+def clear_leftovers(draft: Draft) -> None:
+    """A person who removes our mark leaves the remedy label, and steered jobs keep off that."""
+    last = {one.node: one for one in draft.exclusions.values()}
+    for name, node in draft.snapshot.nodes.items():
+        known = last.get(name)
+        just_now = known and (known.released_by, known.released_at) == (A_PERSON, draft.now)
+        if (node.has_leftovers or just_now) and name not in draft.excluded:
+            reason = "a person removed our mark, so its remedy label goes too"
+            incident, mark = (known.incident, known.mark) if known else ("", "")
+            draft.actions.append(Release(name, reason, incident, mark))
+
+
+def returned_unrepaired(draft: Draft) -> Iterator[tuple[Exclusion, Node]]:
+    """Machines that left while they were excluded, and have registered again."""
+    gone = [one for one in draft.exclusions.values() if one.stage is NodeStage.GONE]
+    owners = defaultdict(list)
+    for node in draft.snapshot.nodes.values() if gone else ():
+        for part in node.hardware:
+            owners[part].append(node)
+    for one in gone:
+        # A UUID that several nodes show is a clone's, and identifies none of them.
+        suspects = {owners[part][0].name for part in one.hardware if len(owners[part]) == 1}
+        for name in sorted({one.node, *suspects}):
+            node = draft.snapshot.nodes.get(name)
+            if node is None or name in draft.excluded or not is_same_machine(one, node):
+                continue
+            is_back = name == one.node or node.joined_at >= int(one.excluded_at)
+            if is_back and past_exclusions(draft, node)[-1] == one:
+                yield one, node
 
 
 def is_same_machine(exclusion: Exclusion, node: Node) -> bool:
@@ -27,10 +62,14 @@ def is_same_machine(exclusion: Exclusion, node: Node) -> bool:
     return exclusion.node == node.name
 
 
-def has_new_gpu(exclusion: Exclusion, node: Node) -> bool:
-    """One GPU in place of another. A lost GPU that is back is an addition, not a replacement."""
+def is_replaced(exclusion: Exclusion, node: Node) -> bool:
+    """Another machine, or one GPU in place of another. A lost GPU that is back is neither."""
     before, now = _parts(exclusion.hardware, "gpu:"), _parts(node.hardware, "gpu:")
-    return bool(before - now) and bool(now - before)
+    return bool(before - now and now - before) or not is_same_machine(exclusion, node)
+
+
+def has_rebooted(exclusion: Exclusion, node: Node) -> bool:
+    return bool(exclusion.boot_id and node.boot_id) and node.boot_id != exclusion.boot_id
 
 
 def past_exclusions(draft: Draft, node: Node) -> list[Exclusion]:
@@ -60,13 +99,22 @@ def _follow(draft: Draft, exclusion: Exclusion, node: Node | None) -> None:
     elif node is None or (not node.mark and node.joined_at != exclusion.joined_at):
         _end(draft, exclusion, NodeStage.GONE, "", draft.now)
     elif exclusion.stage is NodeStage.MARKING:
-        if node.mark:
-            draft.change_exclusion(exclusion, NodeStage.EXCLUDED)
+        _follow_marking(draft, exclusion, node)
     elif not node.mark:
-        _end(draft, exclusion, NodeStage.RELEASED, _A_PERSON, draft.now)
-        if not draft.paused:
-            reason = "a person removed our mark, so its remedy label goes too"
-            draft.actions.append(Release(node.name, reason, exclusion.incident, exclusion.id))
+        _end(draft, exclusion, NodeStage.RELEASED, A_PERSON, draft.now)
+
+
+def _follow_marking(draft: Draft, exclusion: Exclusion, node: Node) -> None:
+    """A node that others have closed may have no room for our mark. If they open it once its
+    incident is over, they have released it, and a late mark would stop a healthy job."""
+    if node.mark == exclusion.mark:
+        draft.change_exclusion(exclusion, NodeStage.EXCLUDED)
+    elif not node.mark and node.closed_by_others:
+        draft.change_exclusion(exclusion, NodeStage.MARKING, waits_for=_OTHERS_TO_OPEN_IT)
+    elif not node.mark and exclusion.waits_for == _OTHERS_TO_OPEN_IT and exclusion.by == OURSELVES:
+        faulty = {one.subject for one in draft.incidents if one.scope is Scope.NODE}
+        if node.name not in faulty:
+            _end(draft, exclusion, NodeStage.RELEASED, A_PERSON, draft.now)
 
 
 def _end(draft: Draft, exclusion: Exclusion, stage: NodeStage, by: str, at: float) -> None:
@@ -84,7 +132,8 @@ def _adopted(node: Node, now: float) -> Exclusion:
         reason="it carries our mark, of which the store has no record",
         remedy=Remedy.INVESTIGATE,
         urgency=Urgency.NONE,
-        by=_A_PERSON,
+        by=A_PERSON,
+        waits_for="a person to release it",
         hardware=node.hardware,
         boot_id=node.boot_id,
         joined_at=node.joined_at,

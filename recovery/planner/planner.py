@@ -38,6 +38,7 @@ def plan(
     if not draft.paused:
         exclusions.exclude_faulty_nodes(draft)
         returns.advance_excluded_nodes(draft)
+        hardware.clear_leftovers(draft)
     exclusions.set_marks(draft)
     draft.faults = faults.current_faults(draft)
     moves.end_stricken_attempts(draft)

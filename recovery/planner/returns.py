@@ -6,8 +6,8 @@ from detectors.findings import Scope
 from recovery.actions import RunTask
 from recovery.history import OURSELVES, Exclusion, NodeStage, Stage, Trigger
 from recovery.planner.draft import Draft
-from recovery.planner.hardware import has_new_gpu, is_same_machine
-from recovery.planner.room import nodes_lacking
+from recovery.planner.hardware import has_rebooted, is_replaced
+from recovery.planner.room import is_eligible, nodes_lacking
 from recovery.planner.words import counted
 from recovery.snapshot import Node, Task, TaskState
 
@@ -27,7 +27,7 @@ def advance_excluded_nodes(draft: Draft) -> None:
             _wait_for_its_owner(exclusion)
             or _wait_until_idle(draft, node)
             or _run(draft, exclusion, node, Task.REPAIR)
-            or _wait_for_remedy(exclusion, node)
+            or wait_for_remedy(exclusion, node)
             or _run(draft, exclusion, node, Task.CHECK)
             or _hold_repeat_offender(draft, exclusion, node)
             or _wait_until_clean(draft, node, node.name in under_suspicion)
@@ -41,7 +41,7 @@ def advance_excluded_nodes(draft: Draft) -> None:
 
 def _wait_for_its_owner(exclusion: Exclusion) -> Wait | None:
     if exclusion.by != OURSELVES or exclusion.kind is None:
-        return NodeStage.NEEDS_PERSON, "a person to release it, since one excluded it"
+        return NodeStage.NEEDS_PERSON, "a person to release it"
     return None
 
 
@@ -68,11 +68,11 @@ def _run(draft: Draft, exclusion: Exclusion, node: Node, task: Task) -> Wait | N
     return _STAGE_OF[task], f"its {task} job"
 
 
-def _wait_for_remedy(exclusion: Exclusion, node: Node) -> Wait | None:
-    if _is_new(exclusion, node):
+def wait_for_remedy(exclusion: Exclusion, node: Node) -> Wait | None:
+    if is_replaced(exclusion, node):
         return None
     boots_are_known = bool(exclusion.boot_id and node.boot_id)
-    rebooted = boots_are_known and node.boot_id != exclusion.boot_id
+    rebooted = has_rebooted(exclusion, node)
     repaired = node.tasks.get(Task.REPAIR) is TaskState.PASSED
     match exclusion.remedy:
         case Remedy.RETURN_PART:
@@ -85,7 +85,7 @@ def _wait_for_remedy(exclusion: Exclusion, node: Node) -> Wait | None:
 
 
 def _hold_repeat_offender(draft: Draft, exclusion: Exclusion, node: Node) -> Wait | None:
-    if exclusion.relapses > draft.policy.max_relapses and not _is_new(exclusion, node):
+    if exclusion.relapses > draft.policy.max_relapses and not is_replaced(exclusion, node):
         times = exclusion.relapses + 1
         return NodeStage.NEEDS_PERSON, f"a person, since it has failed {times} times in a row"
     return None
@@ -106,12 +106,8 @@ def _is_on_probation(draft: Draft, node: Node) -> bool:
     return draft.excluded[node.name].stage is NodeStage.PROBATION
 
 
-def _is_new(exclusion: Exclusion, node: Node) -> bool:
-    return has_new_gpu(exclusion, node) or not is_same_machine(exclusion, node)
-
-
 def _serve_probation(draft: Draft, exclusion: Exclusion, node: Node) -> None:
-    relapses = 0 if _is_new(exclusion, node) else exclusion.relapses
+    relapses = 0 if is_replaced(exclusion, node) else exclusion.relapses
     length = draft.policy.probation * draft.policy.probation_growth**relapses
     length = min(length, _LONGEST_PROBATION)
     until = exclusion.probation_until or draft.now + length
@@ -143,7 +139,7 @@ def _lend_to_waiting_retries(draft: Draft) -> None:
         job = draft.snapshot.jobs.get(attempt.job)
         if not (job and attempt.trigger is Trigger.AUTOMATIC and attempt.started_at is None):
             continue
-        fitting = [one for one in ready if one.node in (job.eligible_nodes or (one.node,))]
+        fitting = [one for one in ready if is_eligible(job, one.node)]
         if 0 < (lacking := nodes_lacking(draft, job)) <= len(fitting):
             reason = f"clean, and released early since {job.ref} lacks {counted(lacking, 'node')}"
             for one in fitting[:lacking]:

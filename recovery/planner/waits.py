@@ -15,6 +15,7 @@ from recovery.history import (
 from recovery.plan import Notice, Topic
 from recovery.planner.budgets import read_options
 from recovery.planner.draft import Draft
+from recovery.planner.hardware import A_PERSON
 from recovery.planner.progress import LIVE_RANKS
 from recovery.planner.room import nodes_lacking
 from recovery.planner.words import command, counted, listed
@@ -155,7 +156,9 @@ def _lacks_nodes(draft: Draft, attempt: Attempt, job: Job) -> bool:
 def _watch_node(draft: Draft, exclusion: Exclusion) -> None:
     since = max(exclusion.stage_since, exclusion.probation_until or 0)
     overdue = draft.now - since > draft.policy.repair_deadline
-    if exclusion.by != OURSELVES or draft.has_planned_work(exclusion.node):
+    # Whoever ordered an exclusion, or a maintenance, knows. Nobody knows of a mark that we found.
+    is_ordered = exclusion.by not in (OURSELVES, A_PERSON)
+    if is_ordered or exclusion.node in draft.maintained:
         return
     if exclusion.stage is NodeStage.NEEDS_PERSON or (overdue and exclusion.waits_for):
         draft.notices.append(

@@ -95,7 +95,7 @@ class AnyOrderOfFaults(RuleBasedStateMachine):
         history = world.history.updated(planned.intent)
         for action in planned.actions:
             if isinstance(action, Exclude | Release):
-                assert action.mark in {one.id for one in history.exclusions}, "intent comes first"
+                assert action.mark in {one.mark for one in history.exclusions}, "intent comes first"
                 assert action.incident, "only evidence excludes"
             else:
                 assert action.job != self.jobs[2], "only jobs that opted in are touched"

@@ -224,9 +224,9 @@ class World:
     def _apply(self, action):
         match action:
             case Exclude():
-                self.change_node(action.node, mark=action.mark)
+                self._mark(self.nodes[action.node], action.mark)
             case Release():
-                self.change_node(action.node, mark="")
+                self.change_node(action.node, mark="", has_leftovers=False)
             case RunTask():
                 tasks = {**self.nodes[action.node].tasks, action.task: TaskState.RUNNING}
                 self.change_node(action.node, tasks=tasks)
@@ -244,6 +244,12 @@ class World:
                 self.change_job(action.job, ranks=tuple(ranks))
             case Start():
                 self._start(action)
+
+    def _mark(self, node, mark):
+        has_room = self.copies_jobs or not node.closed_by_others
+        if has_room and node.mark != mark:
+            tasks = dict.fromkeys(node.tasks, TaskState.DUE)
+            self.change_node(node.name, mark=mark, tasks=tasks, has_leftovers=self.copies_jobs)
 
     def _start(self, action):
         job = self.jobs.get(action.job)

@@ -1,0 +1,128 @@
+"""What can befall a node while it is out of service."""
+
+from collector.events import Remedy
+from detectors.findings import Kind
+from recovery.actions import RunTask, Stop
+from recovery.history import NodeStage, OrderKind
+from recovery.plan import Topic
+from recovery.snapshot import Task, TaskState
+from tests.recovery.planner.test_exclusions import HOUR, hours_until_released, repair
+
+
+def pass_tasks(world, node):
+    for _ in Task:
+        world.run(15)
+        tasks = world.nodes[node].tasks
+        running = [task for task, state in tasks.items() if state is TaskState.RUNNING]
+        world.change_node(node, tasks=tasks | dict.fromkeys(running, TaskState.PASSED))
+    world.run(10)
+
+
+def test_a_lesser_fault_does_not_cancel_the_part_to_return(world):
+    world.fault("n1", remedy=Remedy.RETURN_PART)
+    world.run()
+    del world.incidents["n1"]
+    world.fault("n1", remedy=Remedy.REBOOT)
+    world.run()
+    repair(world, "n1")
+    world.run(5 * HOUR, step=HOUR)
+    assert world.exclusion("n1").waits_for == "the part to be replaced"
+
+
+def test_a_new_gpu_is_no_remedy_for_a_fault_that_came_after_it(world):
+    world.join("n1", "gpu:a", "gpu:b")
+    world.fault("n1", remedy=Remedy.RETURN_PART)
+    world.run()
+    world.change_node("n1", hardware=frozenset({"gpu:a", "gpu:c"}))
+    repair(world, "n1")
+    world.fault("n1", remedy=Remedy.REBOOT)
+    world.run()
+    del world.incidents["n1"]
+    world.run(5 * HOUR, step=HOUR)
+    assert world.exclusion("n1").waits_for == "a reboot"
+
+
+def test_a_fault_on_probation_is_repaired_and_checked_anew_but_not_for_ever(make_world):
+    world = make_world(max_relapses=1)
+    world.change_node("n1", tasks=dict.fromkeys(Task, TaskState.DUE))
+    stages = []
+    for _ in range(3):
+        world.fault("n1", remedy=Remedy.RESET_GPU)
+        world.run(10)
+        del world.incidents["n1"]
+        pass_tasks(world, "n1")
+        stages.append(world.exclusion("n1").stage)
+    assert [action.task for action in world.done(RunTask)] == [Task.REPAIR, Task.CHECK] * 2
+    assert stages == [NodeStage.PROBATION, NodeStage.PROBATION, NodeStage.NEEDS_PERSON]
+
+
+def test_a_reboot_while_it_was_not_registered_counts(world):
+    world.fault("n1")
+    world.run()
+    del world.nodes["n1"]
+    world.run()
+    world.join("n1", "system:1")
+    repair(world, "n1")
+    assert world.marked() == {"n1"}
+    assert hours_until_released(world, "n1") == 1
+
+
+def test_clones_of_a_machine_that_left_are_not_taken_for_it(make_world):
+    world = make_world(nodes=30)
+    world.join("n1", "system:clone")
+    world.run()
+    world.join("n2", "system:clone")
+    world.fault("n1")
+    world.run()
+    del world.nodes["n1"], world.incidents["n1"]
+    world.run()
+    world.join("n3", "system:clone")
+    world.run()
+    assert not world.marked()
+
+
+def test_a_node_that_others_closed_repaired_and_opened_costs_no_job(make_world):
+    world = make_world(nodes=4)
+    world.change_node("n1", closed_by_others="drained: NHC")
+    world.fault("n1")
+    world.run()
+    repair(world, "n1")
+    job = world.submit()
+    world.change_node("n1", closed_by_others="")
+    world.run(3 * HOUR, step=600)
+    assert "n1" in world.nodes_of(job)
+    assert not world.done(Stop)
+
+
+def test_a_node_that_others_open_while_it_is_faulty_is_marked(world):
+    world.change_node("n1", closed_by_others="drained: NHC")
+    world.fault("n1")
+    world.run()
+    world.change_node("n1", closed_by_others="")
+    world.run()
+    assert world.marked() == {"n1"}
+
+
+def test_the_remedy_label_goes_though_the_mark_was_removed_in_a_pause(world):
+    world.fault("n1")
+    world.run()
+    world.order(OrderKind.PAUSE)
+    world.change_node("n1", mark="")
+    world.run()
+    world.order(OrderKind.RESUME)
+    world.run()
+    assert not world.nodes["n1"].has_leftovers
+
+
+def test_somebody_hears_of_a_mark_without_a_record(world):
+    world.change_node("n5", mark="from a lost store")
+    world.run()
+    assert world.notice(Topic.NODE_NEEDS_PERSON).command == "steadyrun release n5"
+
+
+def test_somebody_hears_of_an_excluded_node_that_stays_powered_down(world):
+    world.fault("n1", Kind.XID)
+    world.run()
+    world.change_node("n1", planned_work=True)
+    world.run(30 * HOUR, step=HOUR)
+    assert "planned work" in world.notice(Topic.NODE_NEEDS_PERSON).summary
