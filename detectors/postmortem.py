@@ -71,11 +71,17 @@ def movements(parts: list[Telemetry], limits: Limits) -> list[Movement]:
     chance = discoveries(np.array([move.score for move in found]), samples, tests)
     real = [m for m, q in zip(found, chance, strict=True) if q <= limits.sweep_false_discovery_rate]
     best: dict[str, Movement] = {}
-    for move in sorted(real, key=lambda move: (-move.score, move.since, move.signal.name)):
+    for move in sorted(real, key=_rank):
         first = best.setdefault(move.signal.name, move)
         if first is not move:
             best[move.signal.name] = replace(first, also_on=(*first.also_on, move.device))
     return list(best.values())
+
+
+def _rank(move: Movement) -> tuple[bool, float, float, str]:
+    """With nothing to compare it with, a movement is as likely the workload's as a fault's."""
+    is_uncompared = move.peers is None and move.value is not None and not move.is_total
+    return is_uncompared, -move.score, move.since, move.signal.name
 
 
 def _moves(seen: Telemetry, series: Series) -> Iterator[Movement]:

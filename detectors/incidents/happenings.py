@@ -261,6 +261,10 @@ class Happenings:
             and (each.lapses_at is None or each.last_sign < reboot.booted_at)
         ]
         self.ledger.end(node, cured, reboot.time)
+        # The new kernel will not say that the old one's links and servers are back.
+        for outage in list(self.journal.outages.values()):
+            if outage.node == node and outage.time < reboot.booted_at:
+                self._recovery(replace(outage, time=reboot.time))
         # A replay cannot know what was planned, but nobody plans to reboot a node under a job.
         if not was_the_remedy and (reboot.in_use or is_scheduled):
             evidence = "the node rebooted" + (" under a job" if reboot.in_use else ", unplanned")

@@ -23,11 +23,10 @@ _LOOKS_BACK = "6h"
 
 def explain(
     node: Annotated[str, typer.Argument(metavar="NODE", help="The node to explain.")],
-    paths: inputs.Paths = None,
     at: Annotated[
-        str | None,
-        typer.Option("--at", metavar="TIME", help="The moment to look back from. Default: now."),
-    ] = None,
+        str, typer.Option("--at", metavar="TIME", help="The moment to look back from, or `now`.")
+    ],
+    paths: inputs.Paths = None,
     since: Annotated[
         str, typer.Option("--since", metavar="TIME", help="A time, or a span before --at.")
     ] = _LOOKS_BACK,
@@ -42,7 +41,7 @@ def explain(
     """
     settings = load_settings(settings_file, prometheus=prometheus)
     zone = inputs.zone(timezone)
-    moment = options.parsed("--at", at or "now", lambda text: parse_time(text, zone))
+    moment = options.parsed("--at", at, lambda text: parse_time(text, zone))
     parts: list[Telemetry] = []
 
     def noting(chunks: Iterator[Telemetry]) -> Iterator[Telemetry]:
@@ -50,9 +49,13 @@ def explain(
             parts.extend(filter(None, [beside_peers(chunk, node)]))
             yield chunk
 
-    with inputs.open_recording(paths, settings, since, moment, node, timezone) as recording:
-        _check_known(node, recording)
-        found = replay_recording(recording, settings, noting(recording.chunks()))
+    try:
+        with inputs.open_recording(paths, settings, since, moment, node, timezone) as recording:
+            _check_known(node, recording)
+            found = replay_recording(recording, settings, noting(recording.chunks()))
+    except InputError as error:
+        # Here it is --at that ends the range.
+        raise InputError(str(error).replace("--until", "--at")) from None
     explanation = Explanation(
         node,
         recording.start,

@@ -35,6 +35,14 @@ def test_a_vanished_signal_and_a_seldom_moving_counter_are_movements():
     assert (round(found["link_downs"].value), minutes(found["link_downs"].since)) == (6, 80)
 
 
+def test_on_a_node_without_peers_a_gpu_that_left_its_siblings_comes_before_the_workload():
+    fleet = Fleet(nodes=1, minutes=119).set("interrupts", 1e6, since=80)
+    assert list(moved(fleet.set("sm_clock", 1500, since=100, device=1))) == [
+        "sm_clock",
+        "interrupts",
+    ]
+
+
 def test_explain_gives_lead_times_and_uses_nothing_after_the_moment(steadyrun, tmp_path):
     metrics = write_metrics(tmp_path / "metrics.csv", hot_from=20)
     found = json.loads(

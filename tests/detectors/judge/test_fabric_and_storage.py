@@ -61,6 +61,11 @@ def test_a_logged_link_that_stays_down_is_a_watch_and_one_that_returns_is_nothin
     assert Fleet().incidents([link(5, up=False), link(6, up=True)]) == []
 
 
+def test_a_reboot_ends_what_the_log_said_of_a_link():
+    (incident,) = Fleet().idle(0).reboot(0, 30).incidents([link(5, up=False)])
+    assert minutes(incident.ended_at) == 30
+
+
 def test_loss_on_one_port_is_a_watch_and_congestion_is_nothing():
     assert Fleet().set("sequence_errors", 40, since=20, device=0).verdicts() == [
         ("n0", "packet-loss", "watch")
