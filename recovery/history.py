@@ -88,6 +88,8 @@ class Attempt:
     # The rest is the planner's working memory.
     checkpoint: str = ""
     restarts_seen: int = 0
+    restarting_since: float | None = None
+    """Since when its own controller has been restarting it."""
     rule: str = ""
     retry: Retry = Retry.YES
     first_to_fail: str = ""

@@ -41,8 +41,11 @@ def begin(draft: Draft, job: Job, last: Attempt | None) -> Attempt:
     """Open the attempt that the job is on now, and close the one before."""
     trigger = _trigger(job, last)
     submitted_at = job.submitted_at or draft.now
+    # Ranks outlive their attempt where the job, or its scheduler, carries on by itself.
+    same_run = last is not None and last.run == job.run
+    boot_ids = last.boot_ids if last and trigger is Trigger.SCHEDULER else {}
     if last:
-        last = _supersede(draft, last, trigger)
+        last = _supersede(draft, last, job, trigger)
         submitted_at = max(submitted_at, last.submitted_at, last.ended_at or 0)
         if trigger is not Trigger.AUTOMATIC and submitted_at > job.submitted_at:
             submitted_at = max(submitted_at, min(draft.now, job.started_at or draft.now))
@@ -60,6 +63,8 @@ def begin(draft: Draft, job: Job, last: Attempt | None) -> Attempt:
             stage_since=draft.now,
             managed=job.managed,
             checkpoint=job.checkpoint or (chained.checkpoint if chained else ""),
+            restarts_seen=progress.most_restarts(job) if same_run else 0,
+            boot_ids=boot_ids,
             avoid=avoid,
             steered=bool(avoid),
         )
@@ -75,13 +80,24 @@ def close(draft: Draft, attempt: Attempt, stage: Stage, decision: str, **changes
 
 def _is_new_attempt(draft: Draft, job: Job, last: Attempt | None) -> bool:
     if last and last.run == job.run:
-        if last.stage in (Stage.WAITING, Stage.GAVE_UP):
-            return not last.ordered and progress.has_recovered(draft, last, job)
-        return last.stage is Stage.CLOSED and job.state in _ALIVE
+        return _goes_on(draft, job, last)
     if job.state in _ALIVE or (last and last.stage in OPEN_STAGES):
         return True
     is_fresh = draft.now - (job.ended_at or 0) < RETRIED_WITHIN
     return job.state is JobState.FAILED and job.managed and is_fresh
+
+
+def _goes_on(draft: Draft, job: Job, last: Attempt) -> bool:
+    """Whether a run that we had taken for ended has a sequel."""
+    if last.stage is Stage.CLOSED:
+        has_failed_since = job.state is JobState.FAILED and (job.ended_at or 0) > last.stage_since
+        return job.state in _ALIVE or has_failed_since
+    if last.stage is Stage.GAVE_UP and job.state is JobState.HELD:
+        return True  # Our Stop took effect after all, and nobody else would undo it.
+    if last.stage not in (Stage.WAITING, Stage.GAVE_UP) or last.ordered:
+        return False
+    is_stricken = last.rule == failures.NODE_FAULT and failures.has_fatal_fault(draft, last.nodes)
+    return not is_stricken and progress.has_recovered(draft, last, job)
 
 
 def _trigger(job: Job, last: Attempt | None) -> Trigger:
@@ -94,7 +110,7 @@ def _trigger(job: Job, last: Attempt | None) -> Trigger:
     return Trigger.MANUAL if last.outcome in (Outcome.FAILED, Outcome.MOVED) else Trigger.FIRST
 
 
-def _supersede(draft: Draft, last: Attempt, trigger: Trigger) -> Attempt:
+def _supersede(draft: Draft, last: Attempt, job: Job, trigger: Trigger) -> Attempt:
     if last.stage is Stage.STARTING:
         return close(draft, last, Stage.RETRIED, last.decision)
     if trigger is Trigger.FIRST and last.stage in OPEN_STAGES:
@@ -102,13 +118,14 @@ def _supersede(draft: Draft, last: Attempt, trigger: Trigger) -> Attempt:
     if trigger is Trigger.FIRST or last.stage is Stage.GAVE_UP:
         return last
     if last.stage is Stage.LIVE:
-        last = failures.record_unseen_failure(draft, last)
+        last = failures.record_unseen_failure(draft, last, job)
     who = "its scheduler" if trigger is Trigger.SCHEDULER else "a person"
     return close(draft, last, Stage.RETRIED, f"{who} ran it again")
 
 
 def _follow(draft: Draft, attempt: Attempt, job: Job) -> None:
     if job.state is not JobState.HELD:
+        is_restarting = job.state is JobState.RESTARTING
         manifest = (job.manifest or attempt.manifest) if job.managed else {}
         attempt = draft.change(
             attempt,
@@ -117,6 +134,7 @@ def _follow(draft: Draft, attempt: Attempt, job: Job) -> None:
             expires_at=job.expires_at,
             options=job.options,
             lingers=job.lingers,
+            restarting_since=(attempt.restarting_since or draft.now) if is_restarting else None,
         )
     if attempt.stage is Stage.LIVE:
         attempt = progress.follow(draft, attempt, job)
@@ -172,5 +190,5 @@ def _follow_absent(draft: Draft, attempt: Attempt) -> None:
 
 
 def _may_have_failed(draft: Draft, attempt: Attempt) -> bool:
-    is_stricken = failures.fatal_fault(draft, attempt.nodes) is not None
+    is_stricken = failures.has_fatal_fault(draft, attempt.nodes)
     return attempt.managed and (attempt.lingers or is_stricken)

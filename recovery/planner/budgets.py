@@ -44,11 +44,11 @@ def judge(
     sizes: Mapping[Budget, int],
     policy: Policy,
     *,
-    steered: bool,
+    differs: bool,
 ) -> Verdict:
-    """`steered`: the retry keeps off a node that the last one used, so it may end otherwise."""
+    """`differs`: the retry keeps off a node, or waits out an outage, so it may end otherwise."""
     streak = _since_progress(attempt, earlier)
-    if refusal := _refusal(attempt, earlier, streak, steered):
+    if refusal := _refusal(attempt, earlier, streak, differs):
         return Verdict(False, refusal)
     if attempt.cause is Cause.PREEMPTED:
         return Verdict(True, "preemption spends no budget", None, _backoff(len(streak), policy))
@@ -70,7 +70,7 @@ def _since_progress(attempt: Attempt, earlier: list[Attempt]) -> list[Attempt]:
     return earlier[-count:] if count else []
 
 
-def _refusal(attempt: Attempt, earlier: list[Attempt], streak: list[Attempt], steered: bool) -> str:
+def _refusal(attempt: Attempt, earlier: list[Attempt], streak: list[Attempt], differs: bool) -> str:
     saved = attempt.checkpoint_at is not None
     retried_once = bool(earlier) and earlier[-1].rule == attempt.rule and not saved
     if attempt.retry is Retry.NO:
@@ -82,7 +82,7 @@ def _refusal(attempt: Attempt, earlier: list[Attempt], streak: list[Attempt], st
         return "its one retry ended the same way" if retried_once and by_us else ""
     if attempt.rule == failures.TIME_LIMIT and not saved:
         return "it showed no new checkpoint, so a retry would repeat the same work"
-    if steered or attempt.rule == failures.NODE_FAULT:
+    if differs or attempt.rule == failures.NODE_FAULT:
         return ""
     # Two failures that nothing explains are not known to be the same.
     comparable = attempt.cause not in (Cause.UNKNOWN, Cause.PREEMPTED)

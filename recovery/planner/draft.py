@@ -81,6 +81,11 @@ class Draft:
         chain = self._chains[attempt.chain]
         return [chain[number] for number in sorted(chain) if number < attempt.number]
 
+    def restarted_from(self, attempt: Attempt) -> Attempt | None:
+        """The attempt before this one, if it was we who restarted it, by policy or on an order."""
+        last = self._chains[attempt.chain].get(attempt.number - 1)
+        return last if last and last.way and last.stage is Stage.RETRIED else None
+
     def activity(self, job: JobRef) -> Activity:
         return self.snapshot.activity.get(str(job), Activity())
 

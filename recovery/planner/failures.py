@@ -7,7 +7,7 @@ from detectors.causes import Cause, Diagnosis, Retry
 from detectors.findings import Incident, Kind, Scope, Urgency
 from recovery.history import Attempt, Outcome, Stage
 from recovery.planner.draft import Draft, Fault
-from recovery.planner.progress import ranks_of
+from recovery.planner.progress import is_between_runs, ranks_of
 from recovery.snapshot import Ending, Job, JobState, Rank
 
 NODE_FAULT = "node-fault"
@@ -28,6 +28,9 @@ _ENDINGS = {
 }
 # What a slow node or a hung mount can cause, and all that a log then shows of it.
 _SYMPTOMS = (Cause.HARDWARE, Cause.NETWORK, Cause.HANG, Cause.UNKNOWN)
+_UNEXPLAINED = (Cause.NONE, Cause.UNKNOWN)
+# Evidence is stamped when it is scraped, which may be every 10 minutes. What is later is no cause.
+_EVIDENCE_WITHIN = 900
 
 
 def record_failure(draft: Draft, attempt: Attempt, job: Job) -> Attempt:
@@ -47,10 +50,13 @@ def record_failure(draft: Draft, attempt: Attempt, job: Job) -> Attempt:
     return explain(draft, attempt, diagnosis)
 
 
-def record_unseen_failure(draft: Draft, attempt: Attempt) -> Attempt:
+def record_unseen_failure(draft: Draft, attempt: Attempt, job: Job | None = None) -> Attempt:
     """The job has started anew, or vanished, between two cycles."""
-    unknown = Diagnosis(Cause.UNKNOWN, Retry.YES, "unseen", "it ended between two cycles")
-    return explain(draft, fail(draft, attempt, draft.now), unknown)
+    diagnosis = Diagnosis(Cause.UNKNOWN, Retry.YES, "unseen", "it ended between two cycles")
+    logged = draft.snapshot.diagnoses.get(attempt.job)
+    if job and is_between_runs(job) and logged and logged.cause not in _UNEXPLAINED:
+        diagnosis = logged
+    return explain(draft, fail(draft, attempt, draft.now), diagnosis)
 
 
 def fail(draft: Draft, attempt: Attempt, failed_at: float) -> Attempt:
@@ -89,10 +95,12 @@ def reconsider(draft: Draft, attempt: Attempt) -> Attempt:
     return explain(draft, attempt, _recorded(attempt))
 
 
-def fatal_fault(draft: Draft, nodes: Iterable[str]) -> Fault | None:
-    faults = (draft.faults[node] for node in nodes if node in draft.faults)
-    fatal = (fault for fault in faults if fault.urgency is Urgency.NOW)
-    return min(fatal, key=lambda fault: fault.onset, default=None)
+def has_fatal_fault(draft: Draft, nodes: Iterable[str]) -> bool:
+    return any(fault and fault.urgency is Urgency.NOW for fault in map(draft.faults.get, nodes))
+
+
+def gravest(faults: Iterable[Fault]) -> Fault | None:
+    return min(faults, key=lambda one: (one.urgency is not Urgency.NOW, one.onset), default=None)
 
 
 def storage_incident(draft: Draft, attempt: Attempt, *kinds: Kind) -> Incident | None:
@@ -105,14 +113,18 @@ def storage_incident(draft: Draft, attempt: Attempt, *kinds: Kind) -> Incident |
 
 def _evidence(draft: Draft, attempt: Attempt, logged: Cause) -> tuple[Diagnosis, str] | None:
     """What an incident says of the failure, and that incident's id."""
-    fault = fatal_fault(draft, attempt.nodes)
-    if logged in _SYMPTOMS:
-        fault = fault or next((draft.faults[n] for n in attempt.nodes if n in draft.faults), None)
-    if fault and fault.kind:
+    in_time = (attempt.failed_at or draft.now) + _EVIDENCE_WITHIN
+    faults = [
+        fault
+        for fault in map(draft.faults.get, attempt.nodes)
+        if fault and fault.kind and fault.onset <= in_time
+        if fault.urgency is Urgency.NOW or logged in _SYMPTOMS
+    ]
+    if fault := gravest(faults):
         summary = f"{fault.node}: {fault.reason}"
         return Diagnosis(Cause.HARDWARE, Retry.YES, NODE_FAULT, summary), fault.incident
     outage = storage_incident(draft, attempt, Kind.NFS_HUNG)
-    if outage and logged in _SYMPTOMS and attempt.rule != NODE_FAULT:
+    if outage and outage.onset <= in_time and logged in _SYMPTOMS and attempt.rule != NODE_FAULT:
         return Diagnosis(Cause.STORAGE, Retry.YES, _HUNG_MOUNT, outage.summary), outage.id
     return None
 
@@ -133,7 +145,7 @@ def _diagnose(draft: Draft, job: Job, ended: list[Rank]) -> Diagnosis:
     for ending, diagnosis in _ENDINGS.items():
         if ending in endings:
             return replace(diagnosis, lines=lines)
-    if logged and logged.cause not in (Cause.NONE, Cause.UNKNOWN):
+    if logged and logged.cause not in _UNEXPLAINED:
         return logged
     summary = "it failed, and nothing says why"
     if first := next((rank for rank in _last_burst(ended) if rank.exit_code), None):

@@ -44,9 +44,9 @@ def returned_unrepaired(draft: Draft) -> Iterator[tuple[Exclusion, Node]]:
     for one in gone:
         # A UUID that several nodes show is a clone's, and identifies none of them.
         suspects = {owners[part][0].name for part in one.hardware if len(owners[part]) == 1}
-        for name in sorted({one.node, *suspects}):
-            node = draft.snapshot.nodes.get(name)
-            if node is None or name in draft.excluded or not is_same_machine(one, node):
+        for name in sorted(draft.snapshot.nodes.keys() & {one.node, *suspects}):
+            node = draft.snapshot.nodes[name]
+            if name in draft.excluded or not is_same_machine(one, node):
                 continue
             is_back = name == one.node or node.joined_at >= int(one.excluded_at)
             if is_back and past_exclusions(draft, node)[-1] == one:

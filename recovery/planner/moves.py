@@ -3,13 +3,13 @@
 from collector.clock import say_duration
 from detectors.causes import Cause, Diagnosis, Retry
 from detectors.findings import Incident, Kind, Scope, Urgency
-from recovery.history import Attempt, Outcome, Stage, Trigger
+from recovery.history import OPEN_STAGES, OURSELVES, Attempt, Outcome, Stage
 from recovery.plan import Notice, Topic
 from recovery.planner import failures
 from recovery.planner.draft import Draft, Fault
 from recovery.planner.progress import LIVE_RANKS, progressed_since, ranks_of
 from recovery.planner.room import nodes_lacking
-from recovery.planner.words import command, counted
+from recovery.planner.words import command, counted, named
 from recovery.policy import Mode
 from recovery.snapshot import Job, JobState, RankState
 
@@ -31,11 +31,15 @@ def end_stricken_attempts(draft: Draft) -> None:
             continue
         fault = _fault_under(draft, attempt, job)
         hang = hangs.get(str(job.ref))
-        if draft.paused and not (fault and fault.kind is None):
+        if draft.paused and not (fault and _is_ordered(draft, fault)):
             continue
-        if fault and fault.urgency is Urgency.NOW:
+        if fault and fault.kind is None and _has_come_back(draft, attempt, fault):
+            summary = f"{named(job.ref)} was moved off {fault.node}, and was put there again."
+            step = "See what ties it to that node, and move it by hand."
+            _page(draft, attempt, fault, Topic.CANNOT_RESTART, summary, step, job.inspect_command)
+        elif fault and fault.urgency is Urgency.NOW:
             _leave_now(draft, attempt, fault)
-        elif hang and _is_due(draft, attempt, hang):
+        elif hang and not draft.paused and _is_due(draft, attempt, hang):
             attempt = draft.change(failures.fail(draft, attempt, hang.onset), incident=hang.id)
             hung = Diagnosis(Cause.HANG, Retry.YES, failures.HUNG, hang.summary)
             failures.explain(draft, attempt, hung)
@@ -76,17 +80,34 @@ def _fault_under(draft: Draft, attempt: Attempt, job: Job) -> Fault | None:
             died_of_it and not progressed_since(draft, attempt, died_at)
         ):
             found.append(fault)
-    return min(found, key=lambda one: (one.urgency is not Urgency.NOW, one.onset), default=None)
+    return failures.gravest(found)
+
+
+def _is_ordered(draft: Draft, fault: Fault) -> bool:
+    return draft.excluded[fault.node].by != OURSELVES
+
+
+def _has_come_back(draft: Draft, attempt: Attempt, fault: Fault) -> bool:
+    """A move spends no budget, so nothing else would end a round of them."""
+    last = draft.restarted_from(attempt)
+    if last is None or last.reason != _why(fault):
+        return False
+    return (last.detected_at or 0) >= draft.excluded[fault.node].excluded_at
+
+
+def _why(fault: Fault) -> str:
+    return f"{fault.node}: {fault.reason}"
 
 
 def _leave_now(draft: Draft, attempt: Attempt, fault: Fault) -> None:
-    reason = f"{fault.node}: {fault.reason}"
+    reason = _why(fault)
     if fault.kind is None:
         move(draft, attempt, reason, ordered=True)
         return
     diagnosis = Diagnosis(Cause.HARDWARE, Retry.YES, failures.NODE_FAULT, reason)
     attempt = failures.fail(draft, attempt, max(fault.onset, fault.known_at - _EVIDENCE_LAG))
-    failures.explain(draft, draft.change(attempt, incident=fault.incident), diagnosis)
+    attempt = draft.change(attempt, incident=fault.incident, ordered=draft.paused)
+    failures.explain(draft, attempt, diagnosis)
 
 
 def _is_steered_into_a_corner(draft: Draft, attempt: Attempt, job: Job) -> bool:
@@ -107,23 +128,23 @@ def _is_due(draft: Draft, attempt: Attempt, hang: Incident) -> bool:
 def _leave_at_checkpoint(draft: Draft, attempt: Attempt, job: Job, fault: Fault) -> None:
     since = max(fault.known_at, attempt.started_at or 0)
     if job.way is None:
-        summary = f"{job.ref} cannot be moved off {fault.node} safely: {job.caveat}."
+        summary = f"{named(job.ref)} cannot be moved off {fault.node} safely: {job.caveat}."
         _page(draft, attempt, fault, Topic.CANNOT_RESTART, summary, "Move it by hand.")
     elif lacking := nodes_lacking(draft, job):
         summary = (
-            f"{job.ref} stays on the degrading node {fault.node}: it lacks "
+            f"{named(job.ref)} stays on the degrading node {fault.node}: it lacks "
             f"{counted(lacking, 'node')} to move."
         )
         step = "Free or repair a node. The job then moves at its next checkpoint."
         _page(draft, attempt, fault, Topic.NO_SPARE, summary, step)
     elif _has_just_saved(draft, attempt, job, since):
         if not _another_needs_the_spares(draft):
-            reason = f"{fault.node}: {fault.reason}"
-            move(draft, attempt, reason, cause=Cause.HARDWARE, incident=fault.incident)
+            attempt = draft.change(attempt, cause=Cause.HARDWARE, incident=fault.incident)
+            move(draft, attempt, _why(fault), ordered=draft.paused)
     elif draft.now - max(since, attempt.checkpoint_at or 0) > draft.policy.checkpoint_deadline:
         summary = (
-            f"{job.ref} has shown no checkpoint for {say_duration(draft.now - since)}, so it "
-            f"still runs on the degrading node {fault.node}."
+            f"{named(job.ref)} has shown no checkpoint for {say_duration(draft.now - since)}, "
+            f"so it still runs on the degrading node {fault.node}."
         )
         step = "Have it save, then restart it."
         _page(draft, attempt, fault, Topic.NO_CHECKPOINT, summary, step, command("retry", job.ref))
@@ -138,11 +159,9 @@ def _has_just_saved(draft: Draft, attempt: Attempt, job: Job, since: float) -> b
 def _another_needs_the_spares(draft: Draft) -> bool:
     """A job between two attempts holds no nodes, so those that it needs look free."""
     return any(
-        one.stage in (Stage.STOPPING, Stage.STARTING)
-        or one.outcome is Outcome.MOVED
-        or (one.stage is Stage.LIVE and one.trigger is Trigger.AUTOMATIC and not one.started_at)
-        for one in draft.attempts_at(Stage.LIVE, Stage.WAITING, Stage.STOPPING, Stage.STARTING)
-        if draft.now - one.stage_since < draft.policy.start_deadline
+        one.stage is not Stage.LIVE or (one.started_at is None and draft.restarted_from(one))
+        for one in draft.latest.values()
+        if one.stage in OPEN_STAGES and draft.now - one.stage_since < draft.policy.start_deadline
     )
 
 

@@ -80,6 +80,8 @@ def _retry(draft: Draft, order: Order) -> str:
         return f"{REFUSED}: the job has not opted in"
     if job and job.state in (JobState.SUSPENDED, JobState.CANCELLED, JobState.SUCCEEDED):
         return f"{REFUSED}: the job is {job.state}"
+    if job and job.state is JobState.QUEUED and not job.ranks and not (attempt and attempt.avoid):
+        return f"{REFUSED}: the job is waiting to start"
     if job and (attempt is None or attempt.run != job.run):
         attempt = failures.record_failure(draft, attempts.begin(draft, job, attempt), job)
     assert attempt

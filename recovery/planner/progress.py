@@ -39,7 +39,13 @@ def is_restarting_in_vain(draft: Draft, attempt: Attempt, job: Job) -> bool:
     """Ranks that restart one by one never meet again, and such a job never fails by itself."""
     if job.state is JobState.RESTARTING:
         return False
-    return _restarts(job) - attempt.restarts_seen >= draft.policy.restarts_in_place
+    return most_restarts(job) - attempt.restarts_seen >= draft.policy.restarts_in_place
+
+
+def is_between_runs(job: Job) -> bool:
+    """Its scheduler has ended one run by itself, and the next has yet to start."""
+    is_waiting = job.state in (JobState.QUEUED, JobState.RESTARTING)
+    return is_waiting and job.self_restarted and job.started_at is None
 
 
 def has_recovered(draft: Draft, attempt: Attempt, job: Job) -> bool:
@@ -83,9 +89,9 @@ def _forgive_restarts(draft: Draft, attempt: Attempt, job: Job) -> Attempt:
     restarted = [rank for rank in job.ranks if rank.restarts]
     last = max((rank.ended_at or rank.since for rank in restarted), default=0.0)
     worked = (attempt.checkpoint_at or 0) > last or draft.now - last >= draft.policy.long_run
-    seen = _restarts(job) if worked else min(attempt.restarts_seen, _restarts(job))
+    seen = most_restarts(job) if worked else min(attempt.restarts_seen, most_restarts(job))
     return draft.change(attempt, restarts_seen=seen)
 
 
-def _restarts(job: Job) -> int:
+def most_restarts(job: Job) -> int:
     return max((rank.restarts for rank in job.ranks), default=0)

@@ -17,6 +17,11 @@ def advance_restarts(draft: Draft) -> None:
             _start(draft, attempt)
         else:
             _stop(draft, attempt, job)
+    # A job that restarts itself waits for its stuck ranks just as we would.
+    for attempt in () if draft.paused else draft.attempts_at(Stage.LIVE, Stage.WAITING):
+        job = draft.snapshot.jobs.get(attempt.job)
+        if job and job.managed and job.state is JobState.RESTARTING:
+            _force_dead_ranks(draft, attempt, job)
 
 
 def _is_stopped(attempt: Attempt, job: Job) -> bool:
@@ -26,16 +31,21 @@ def _is_stopped(attempt: Attempt, job: Job) -> bool:
 
 
 def _stop(draft: Draft, attempt: Attempt, job: Job) -> None:
-    way = attempt.way
+    way = attempt.way or Way.IN_PLACE
     if job.state is not JobState.HELD:
         # It may have failed, or lost its opt-in, since the way was chosen.
-        way = way_for(job, attempt.steered) if job.managed else None
-    if way is None or (way is Way.RECREATE and not attempt.manifest):
-        obstacle = job.caveat if job.managed else "it has opted out"
-        draft.change(attempt, stage=Stage.GAVE_UP, decision=f"it has no safe restart: {obstacle}")
-        return
+        best = way_for(job, attempt.steered) if job.managed else None
+        if best is None or (best is Way.RECREATE and not attempt.manifest):
+            why = f"it has no safe restart: {job.caveat if job.managed else 'it has opted out'}"
+            draft.change(attempt, stage=Stage.GAVE_UP, decision=why)
+            return
+        way = best
     attempt = draft.change(attempt, stage=Stage.STOPPING, way=way)
     draft.actions.append(Stop(job.ref, attempt.run, way, attempt.reason, attempt.incident))
+    _force_dead_ranks(draft, attempt, job)
+
+
+def _force_dead_ranks(draft: Draft, attempt: Attempt, job: Job) -> None:
     stuck = {
         rank.name: why
         for rank in job.ranks
@@ -59,7 +69,7 @@ def _why_it_cannot_write(draft: Draft, attempt: Attempt, rank: Rank) -> str:
     if node and booted_as and node.boot_id and node.boot_id != booted_as:
         return f"{rank.node} has rebooted"
     timeout = draft.policy.force_stop_after
-    if timeout is not None and draft.now - attempt.stage_since >= timeout:
+    if timeout is not None and draft.now - max(attempt.stage_since, rank.since) >= timeout:
         return "policy.force_stop_after has passed"
     return ""
 
@@ -68,10 +78,8 @@ def _start(draft: Draft, attempt: Attempt) -> None:
     attempt = draft.change(attempt, ended_at=attempt.ended_at or draft.now)
     excluded = [draft.excluded[node] for node in attempt.nodes if node in draft.excluded]
     # A node that others have closed may have no room for our mark, and needs none.
-    unmarked = (
-        draft.snapshot.nodes[one.node] for one in excluded if one.stage is NodeStage.MARKING
-    )
-    if any(not node.closed_by_others for node in unmarked) and not draft.paused:
+    marking = (draft.snapshot.nodes[one.node] for one in excluded if one.stage is NodeStage.MARKING)
+    if any(not (node.mark or node.closed_by_others) for node in marking) and not draft.paused:
         return
     attempt = draft.change(attempt, stage=Stage.STARTING)
     draft.actions.append(

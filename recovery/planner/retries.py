@@ -49,10 +49,11 @@ def _decide(draft: Draft, attempt: Attempt, job: Job | None) -> None:
         return
     suspect = _keeps_failing_first(draft, attempt, job)
     sizes, _ = budgets.read_options(attempt.options, draft.policy)
-    verdict = budgets.judge(
-        attempt, draft.earlier(attempt), sizes, draft.policy, steered=bool(suspect)
-    )
     outage = failures.storage_incident(draft, attempt, Kind.NFS_HUNG, Kind.NFS_SLOW)
+    if attempt.cause is Cause.STORAGE and outage:
+        attempt = draft.change(attempt, incident=outage.id)
+    differs = bool(suspect or (attempt.cause is Cause.STORAGE and attempt.incident))
+    verdict = budgets.judge(attempt, draft.earlier(attempt), sizes, draft.policy, differs=differs)
     if not verdict.retry and not is_held:
         draft.change(attempt, stage=Stage.GAVE_UP, decision=verdict.why)
     elif attempt.cause is Cause.STORAGE and outage:

@@ -4,11 +4,11 @@ from collector.clock import say_duration
 from collector.events import Remedy
 from detectors.findings import Scope
 from recovery.actions import RunTask
-from recovery.history import OURSELVES, Exclusion, NodeStage, Stage, Trigger
+from recovery.history import OURSELVES, Exclusion, NodeStage, Stage
 from recovery.planner.draft import Draft
 from recovery.planner.hardware import has_rebooted, is_replaced
 from recovery.planner.room import is_eligible, nodes_lacking
-from recovery.planner.words import counted
+from recovery.planner.words import counted, named
 from recovery.snapshot import Node, Task, TaskState
 
 _STAGE_OF = {Task.REPAIR: NodeStage.REPAIR, Task.CHECK: NodeStage.CHECK}
@@ -137,11 +137,13 @@ def _lend_to_waiting_retries(draft: Draft) -> None:
     ready.sort(key=lambda one: (one.relapses, one.stage_since))
     for attempt in draft.attempts_at(Stage.LIVE, Stage.WAITING) if ready else ():
         job = draft.snapshot.jobs.get(attempt.job)
-        if not (job and attempt.trigger is Trigger.AUTOMATIC and attempt.started_at is None):
+        if not (job and attempt.started_at is None and draft.restarted_from(attempt)):
             continue
         fitting = [one for one in ready if is_eligible(job, one.node)]
         if 0 < (lacking := nodes_lacking(draft, job)) <= len(fitting):
-            reason = f"clean, and released early since {job.ref} lacks {counted(lacking, 'node')}"
+            reason = (
+                f"clean, and released early since {named(job.ref)} lacks {counted(lacking, 'node')}"
+            )
             for one in fitting[:lacking]:
                 draft.change_exclusion(
                     one, NodeStage.RELEASING, released_by=OURSELVES, waits_for=reason

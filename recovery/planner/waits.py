@@ -18,8 +18,8 @@ from recovery.planner.draft import Draft
 from recovery.planner.hardware import A_PERSON
 from recovery.planner.progress import LIVE_RANKS
 from recovery.planner.room import nodes_lacking
-from recovery.planner.words import command, counted, listed
-from recovery.snapshot import Job, JobState
+from recovery.planner.words import command, counted, listed, named
+from recovery.snapshot import Job, JobState, Rank, RankState
 
 
 def speak_up(draft: Draft, spares: int) -> None:
@@ -29,7 +29,9 @@ def speak_up(draft: Draft, spares: int) -> None:
             _gave_up(draft, attempt, job)
         elif attempt.stage is Stage.LIVE and job and job.managed:
             _check_options(draft, attempt, job)
-            if attempt.trigger is Trigger.AUTOMATIC:
+            if job.state is JobState.RESTARTING:
+                _watch_own_restart(draft, attempt, job)
+            elif _is_a_recovery(draft, attempt):
                 _watch_retry(draft, attempt, job)
         elif attempt.stage in (Stage.WAITING, Stage.STOPPING, Stage.STARTING):
             _watch_recovery(draft, attempt, job)
@@ -49,7 +51,11 @@ def _notice(
     *,
     page: bool = True,
 ) -> None:
-    recovering_from = attempt if attempt.outcome else draft.earlier(attempt)[-1]
+    recovering_from = attempt if attempt.outcome else (draft.earlier(attempt) or [attempt])[-1]
+    # A job that was preempted is expected to queue.
+    is_queueing = attempt.started_at is None and attempt.stage is Stage.LIVE
+    if is_queueing and recovering_from.cause is Cause.PREEMPTED and topic is not Topic.STUCK_RANKS:
+        page = False
     draft.notices.append(
         Notice(
             key=f"{topic}/{attempt.id}/{attempt.stage}",
@@ -70,7 +76,7 @@ def _gave_up(draft: Draft, attempt: Attempt, job: Job | None) -> None:
     if is_settled or draft.now - attempt.stage_since >= ATTEMPTS_REMEMBERED:
         return
     summary = (
-        f"{attempt.job} is not retried, since {attempt.decision}. "
+        f"{named(attempt.job)} is not retried, since {attempt.decision}. "
         f"Cause: {attempt.cause or Cause.UNKNOWN}: {attempt.reason}"
     )
     for_owner = attempt.cause in (Cause.USER, Cause.OOM, Cause.UNKNOWN, Cause.PREEMPTED)
@@ -98,28 +104,53 @@ def _check_options(draft: Draft, attempt: Attempt, job: Job) -> None:
 def _watch_recovery(draft: Draft, attempt: Attempt, job: Job | None) -> None:
     waited = draft.now - attempt.stage_since
     inspect = job.inspect_command if job else command("status")
-    left = [rank for rank in job.ranks if rank.state in LIVE_RANKS] if job else []
     if job and attempt.stage is Stage.WAITING and attempt.started_at is None:
         _lacks_nodes(draft, attempt, job)
-    if attempt.stage is Stage.STOPPING and job and left and waited > draft.policy.stop_deadline:
-        nodes = listed(sorted({rank.node for rank in left if rank.node}))
-        summary = (
-            f"{attempt.job} cannot restart: {counted(len(left), 'rank')} on {nodes} did not stop "
-            f"in {say_duration(waited)}."
-        )
-        step = "Make sure that they no longer run (reboot or power off the node), then force them."
-        _notice(draft, attempt, Topic.STUCK_RANKS, summary, step, job.force_command)
+    left = [rank for rank in job.ranks if rank.state in LIVE_RANKS] if job else []
+    if job and attempt.stage is Stage.WAITING and job.state is JobState.RESTARTING:
+        _watch_own_restart(draft, attempt, job)
+    elif attempt.stage is Stage.STOPPING and job and left and waited > draft.policy.stop_deadline:
+        _stuck(draft, attempt, job, left, waited)
     elif attempt.stage is Stage.WAITING and waited > draft.policy.progress_deadline:
-        summary = f"{attempt.job} failed {say_duration(waited)} ago, and {attempt.decision}."
+        summary = f"{named(attempt.job)} failed {say_duration(waited)} ago, and {attempt.decision}."
         step = "Remove the obstacle, or retry it now."
         _notice(
             draft, attempt, Topic.RECOVERY_OVERDUE, summary, step, command("retry", attempt.job)
         )
     elif attempt.stage is not Stage.WAITING and waited > draft.policy.stop_deadline:
-        summary = f"{attempt.job} has been {attempt.stage} for {say_duration(waited)}."
+        summary = f"{named(attempt.job)} has been {attempt.stage} for {say_duration(waited)}."
         step = "End the pause." if draft.paused else "See what holds it, and the operator's log."
         run = command("resume") if draft.paused else inspect
         _notice(draft, attempt, Topic.RECOVERY_OVERDUE, summary, step, run)
+
+
+def _watch_own_restart(draft: Draft, attempt: Attempt, job: Job) -> None:
+    stopping = [rank for rank in job.ranks if rank.state is RankState.STOPPING]
+    waited = draft.now - (attempt.restarting_since or draft.now)
+    if stopping and waited > draft.policy.stop_deadline:
+        _stuck(draft, attempt, job, stopping, waited)
+    elif waited > draft.policy.start_deadline:
+        summary = f"{named(job.ref)} has been restarting itself for {say_duration(waited)}."
+        step = "Look at its ranks and its controller."
+        _notice(draft, attempt, Topic.RECOVERY_OVERDUE, summary, step, job.inspect_command)
+
+
+def _stuck(draft: Draft, attempt: Attempt, job: Job, ranks: list[Rank], waited: float) -> None:
+    nodes = listed(sorted({rank.node for rank in ranks if rank.node}))
+    summary = (
+        f"{named(job.ref)} cannot restart: {counted(len(ranks), 'rank')} on {nodes} did not stop "
+        f"in {say_duration(waited)}."
+    )
+    step = "Make sure that they no longer run (reboot or power off the node), then force them."
+    run = job.force_command or job.inspect_command
+    _notice(draft, attempt, Topic.STUCK_RANKS, summary, step, run)
+
+
+def _is_a_recovery(draft: Draft, attempt: Attempt) -> bool:
+    """We restarted it, or its scheduler did after a fault of the hardware."""
+    if attempt.trigger is Trigger.SCHEDULER:
+        return any(last.cause is Cause.HARDWARE for last in draft.earlier(attempt)[-1:])
+    return draft.restarted_from(attempt) is not None
 
 
 def _watch_retry(draft: Draft, attempt: Attempt, job: Job) -> None:
@@ -128,7 +159,7 @@ def _watch_retry(draft: Draft, attempt: Attempt, job: Job) -> None:
     if attempt.started_at is None:
         waited = draft.now - attempt.stage_since
         if not _lacks_nodes(draft, attempt, job) and waited > draft.policy.start_deadline:
-            summary = f"The retry of {job.ref} has not started after {say_duration(waited)}."
+            summary = f"The retry of {named(job.ref)} has not started after {say_duration(waited)}."
     elif attempt.working_at is None:
         # Only a job whose progress we have seen before can be said to lack it.
         usual = [
@@ -138,7 +169,9 @@ def _watch_retry(draft: Draft, attempt: Attempt, job: Job) -> None:
         ]
         waited = draft.now - attempt.started_at
         if usual and waited > max(draft.policy.progress_deadline, 2 * usual[-1]):
-            summary = f"The retry of {job.ref} has made no progress in {say_duration(waited)}."
+            summary = (
+                f"The retry of {named(job.ref)} has made no progress in {say_duration(waited)}."
+            )
     if summary:
         step = "Look at its ranks and their logs."
         _notice(draft, attempt, Topic.RECOVERY_OVERDUE, summary, step, job.inspect_command)
@@ -147,7 +180,7 @@ def _watch_retry(draft: Draft, attempt: Attempt, job: Job) -> None:
 def _lacks_nodes(draft: Draft, attempt: Attempt, job: Job) -> bool:
     lacking = nodes_lacking(draft, job, attempt.avoid)
     if lacking:
-        summary = f"{job.ref} cannot run again: it lacks {counted(lacking, 'node')}."
+        summary = f"{named(job.ref)} cannot run again: it lacks {counted(lacking, 'node')}."
         step = "Add, free or repair that many. The job then starts by itself."
         _notice(draft, attempt, Topic.NO_SPARE, summary, step, command("status"))
     return bool(lacking)

@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
+from recovery.snapshot import JobRef
+
 _NAMED = 5
 
 
@@ -13,6 +15,11 @@ def listed(names: Sequence[str]) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def named(job: JobRef | str) -> str:
+    """A name without a namespace may be a bare number, which reads badly in a sentence."""
+    return str(job) if "/" in str(job) else f"job {job}"
 
 
 def command(*words: object) -> str:

@@ -9,6 +9,7 @@ from detectors.joblogs.settings import LogRule
 from recovery.cluster import Cluster
 from recovery.history import History, Stage
 from recovery.planner.attempts import RETRIED_WITHIN
+from recovery.planner.progress import is_between_runs
 from recovery.snapshot import Job, JobRef, JobState, Snapshot
 
 _KEPT_PER_RANK = 16_000
@@ -34,10 +35,12 @@ class RankLogs:
     ) -> dict[JobRef, Diagnosis]:
         undecided = (Stage.LIVE, Stage.WAITING)
         stages = {(one.job, one.run): one.stage for one in history.attempts}
+        live_runs = {one.job: one.run for one in history.attempts if one.stage is Stage.LIVE}
         self._readings = {
             job.ref: self._read(job)
             for job in snapshot.jobs.values()
-            if _is_failing(job, now) and stages.get((job.ref, job.run), Stage.LIVE) in undecided
+            if (_is_failing(job, now) and stages.get((job.ref, job.run), Stage.LIVE) in undecided)
+            or _was_just_requeued(job, live_runs.get(job.ref))
         }
         return {ref: reading.diagnosis for ref, reading in self._readings.items()}
 
@@ -67,6 +70,11 @@ class RankLogs:
             if rank.message and rank.message not in logs.get(rank.name, ""):
                 logs[rank.name] = f"{logs.get(rank.name, '')}\n{rank.message}".lstrip("\n")
         return logs
+
+
+def _was_just_requeued(job: Job, live_run: str | None) -> bool:
+    """Until it starts again, its logs are still those of the run that its scheduler ended."""
+    return job.managed and is_between_runs(job) and live_run not in (None, job.run)
 
 
 def _is_failing(job: Job, now: float) -> bool:

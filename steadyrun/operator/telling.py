@@ -8,7 +8,7 @@ from detectors.findings import Incident
 from recovery.actions import Tell, target, verb
 from recovery.plan import Plan
 from recovery.planner.progress import LIVE_RANKS
-from recovery.planner.words import counted, listed
+from recovery.planner.words import counted, listed, named
 from recovery.snapshot import Snapshot
 from steadyrun.store.actions import ActionRecord, Result
 from steadyrun.store.fleet import FleetNode
@@ -41,7 +41,11 @@ def summary(
             f"{len(snapshot.reporting & snapshot.nodes.keys())} of {len(snapshot.nodes)} nodes "
             f"report, {marked} excluded, {plan.spares} spare"
         )
-    steps = [f"{verb(one)} {target(one)}" for one in plan.actions if not isinstance(one, Tell)]
+    steps = [
+        f"{verb(one)} {_whom(verb(one), target(one))}"
+        for one in plan.actions
+        if not isinstance(one, Tell)
+    ]
     if steps:
         parts.append(f"{'next:' if enforce else 'would'} {listed(steps)}")
     if plan.paused:
@@ -58,11 +62,16 @@ def log_incidents(changed: Iterable[Incident]) -> None:
 def log_actions(records: Iterable[ActionRecord]) -> None:
     for one in records:
         fields = {"action": one.action, "target": one.target, "incident": one.incident}
+        whom = _whom(one.action, one.target)
         if one.result is Result.FAILED:
-            log.error("could not %s %s: %s", one.action, one.target, one.error, extra=fields)
+            log.error("could not %s %s: %s", one.action, whom, one.error, extra=fields)
         else:
             did = f"would {one.action}" if one.result is Result.DRY_RUN else _DONE[one.action]
-            log.info("%s %s: %s", did, one.target, one.reason, extra=fields)
+            log.info("%s %s: %s", did, whom, one.reason, extra=fields)
+
+
+def _whom(action: str, name: str) -> str:
+    return name if action in ("exclude", "release", "run-task") else named(name)
 
 
 def fleet_nodes(snapshot: Snapshot) -> dict[str, FleetNode]:

@@ -13,7 +13,7 @@ from recovery.plan import Topic
 from recovery.snapshot import Ending, JobState, Way
 from tests.recovery.planner.world import BUG, SCHEDULERS, TIMEOUT, World
 
-NODES = 20
+NODES = 28
 nodes = st.sampled_from([f"n{number}" for number in range(8)])
 jobs = st.integers(0, 2)
 
@@ -35,6 +35,10 @@ class AnyOrderOfFaults(RuleBasedStateMachine):
         job = self.world.jobs.get(self.jobs[index])
         return job.ref if job and job.state is JobState.RUNNING else None
 
+    def change_node(self, node, **changes):
+        if node in self.world.nodes:
+            self.world.change_node(node, **changes)
+
     @rule(node=nodes, urgency=st.sampled_from(Urgency), sticks=st.booleans())
     def a_node_fails(self, node, urgency, sticks):
         self.world.fault(node, Kind.XID if urgency is Urgency.NOW else Kind.THERMAL, urgency)
@@ -45,12 +49,24 @@ class AnyOrderOfFaults(RuleBasedStateMachine):
     @rule(node=nodes)
     def a_node_is_rebooted(self, node):
         self.world.incidents.pop(node, None)
-        self.world.change_node(node, boot_id=f"boot {self.world.now}")
+        self.change_node(node, boot_id=f"boot {self.world.now}")
         self.world.stuck.discard(node)
+
+    @rule(node=nodes, as_before=st.booleans())
+    def a_node_leaves_or_registers_again(self, node, as_before):
+        world = self.world
+        if node in world.nodes:
+            del world.nodes[node]
+        else:
+            world.join(node, f"system:{node[1:] if as_before else world.now}")
+
+    @rule(node=nodes, closed=st.sampled_from(["", "drained"]))
+    def others_close_or_open_a_node(self, node, closed):
+        self.change_node(node, closed_by_others=closed)
 
     @rule(node=nodes)
     def a_person_removes_our_mark(self, node):
-        self.world.change_node(node, mark="")
+        self.change_node(node, mark="")
 
     @rule(
         index=jobs,
