@@ -40,7 +40,7 @@ def chromium():
 
 
 def settled(page):
-    page.wait_for_function(_SETTLED, timeout=120_000)
+    page.wait_for_function(_SETTLED, polling=50, timeout=120_000)
     return page
 
 
