@@ -10,7 +10,7 @@ from recovery.actions import Action, Exclude, ForceStop, Release, RunTask, Start
 from recovery.slurm import jobs
 from recovery.slurm.commands import Commands
 from recovery.slurm.marks import JobMark, drain_reason, one_line
-from recovery.slurm.nodes import SlurmNode, gpu_nodes, read_nodes
+from recovery.slurm.nodes import SlurmNode, gpu_nodes, read_nodes, steadied
 from recovery.slurm.output import append_to_output, output_ends, read_output
 from recovery.slurm.queue import SlurmJob, read_config, read_exclusion_lists, read_jobs
 from recovery.slurm.settings import SlurmSettings
@@ -28,6 +28,7 @@ class SlurmCluster:
         self._settings = settings
         self._commands = Commands(settings.timeout)
         self._kept_for: float | None = None
+        self._nodes: Mapping[str, SlurmNode] = {}
         self._told: set[tuple[JobRef, str]] = set()
 
     def open(self, wake: Callable[[], None]) -> None:
@@ -42,7 +43,7 @@ class SlurmCluster:
         return []
 
     def snapshot(self) -> Snapshot:
-        nodes = read_nodes(self._commands)
+        nodes = self._nodes = steadied(read_nodes(self._commands), self._nodes)
         counts_gpus = any(node.gpus for node in nodes.values())
         site = jobs.Site(self._settings, nodes, counts_gpus, self._min_job_age())
         queue = [job for job in read_jobs(self._commands) if self._matters(job, site)]
@@ -121,6 +122,9 @@ class SlurmCluster:
                 self._hold(job, job.mark)
         elif state is JobState.FAILED or job.state in ("RUNNING", "CONFIGURING"):
             self._requeue(job, action)
+        elif state is JobState.QUEUED and job.state == "PENDING" and job.restarts:
+            # A retry that waits in the queue, and is to keep off other nodes than before.
+            self._hold(job, replace(job.mark, restart=job.restarts, holds=job.mark.holds + 1))
 
     def _requeue(self, job: SlurmJob, action: Stop) -> None:
         if obstacle := jobs.obstacle(job):

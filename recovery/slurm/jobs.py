@@ -66,7 +66,8 @@ def run_of(job: SlurmJob, now: float) -> str:
     """Slurm counts the restart at the requeue, but for the planner it begins with Start."""
     never_started = job.mark.restart == job.restarts and job.mark.held_until and not job.nodes
     cancelled_while_held = job.state == "CANCELLED" and never_started
-    return str(job.restarts - bool(is_held_by_us(job, now) or cancelled_while_held))
+    stops = job.restarts + job.mark.holds
+    return str(stops - bool(is_held_by_us(job, now) or cancelled_while_held))
 
 
 def state_of(job: SlurmJob, now: float) -> JobState:

@@ -39,6 +39,8 @@ class JobMark:
     output: str = ""
     """Where its output ended before that requeue."""
     message: str = ""
+    holds: int = 0
+    """How often we have stopped it in the queue, which Slurm does not count as a restart."""
 
     @classmethod
     def read(cls, comment: str) -> "JobMark":
@@ -47,6 +49,7 @@ class JobMark:
             return cls(comment)
         fields = dict(re.findall(r"([a-z-]+)=(\S+)", found[1]))
         restart, until = fields.get("restart", ""), fields.get("held-until", "")
+        holds = fields.get("holds", "")
         return cls(
             comment[: found.start()],
             int(restart) if restart.isdecimal() else None,
@@ -54,6 +57,7 @@ class JobMark:
             tuple(filter(None, fields.get("added", "").split(","))),
             fields.get("output", ""),
             found[2],
+            int(holds) if holds.isdecimal() else 0,
         )
 
     def __str__(self) -> str:
@@ -62,6 +66,7 @@ class JobMark:
             "held-until": self.held_until,
             "added": ",".join(self.added),
             "output": self.output,
+            "holds": self.holds,
         }
         written = " ".join(f"{name}={value}" for name, value in fields.items() if value)
         return f"{self.theirs} steadyrun[{written}] {one_line(self.message)}".strip()

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from recovery.slurm.commands import Commands, text_of, time_of
 from recovery.slurm.marks import mark_in
@@ -28,6 +28,7 @@ _PLANNED = {
 }
 # Slurm works BootTime out from the uptime, so it wobbles by a second without any reboot.
 _BOOT_TIME_STEP = 300
+_WOBBLE = 30
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,16 @@ def read_nodes(commands: Commands, *names: str) -> dict[str, SlurmNode]:
     printed = commands.run("scontrol", "--all", "--details", "show", "node", *names)
     nodes = map(_parsed, re.findall(r"^NodeName=.*(?:\n .*)*", printed, re.M))
     return {node.name: node for node in nodes}
+
+
+def steadied(now: Mapping[str, SlurmNode], last: Mapping[str, SlurmNode]) -> dict[str, SlurmNode]:
+    """With the boot times as they were, unless they have really moved: one may lie on a step."""
+    nodes = dict(now)
+    for name in now.keys() & last.keys():
+        before, after = last[name].booted_at, now[name].booted_at
+        if before and after and 0 < abs(after - before) <= _WOBBLE:
+            nodes[name] = replace(now[name], booted_at=before)
+    return nodes
 
 
 def _parsed(record: str) -> SlurmNode:

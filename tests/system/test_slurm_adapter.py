@@ -79,6 +79,22 @@ def test_a_job_keeps_its_id_its_run_until_start_and_its_owners_exclusions(slurm,
     assert slurm.job(job, "admin_comment").startswith("the site's note steadyrun[")
 
 
+def test_a_retry_that_waits_in_the_queue_can_be_steered_anew(slurm, cluster, tmp_path):
+    job = slurm.submit(FOR_EVER, nodes=2, folder=tmp_path)
+    slurm.wait_for(job, "RUNNING")
+    first = stop(cluster, job)
+    cluster.apply(Exclude("gpu03", "m-1", Remedy.REBOOT, "a test"))
+    start(cluster, first, avoid=("gpu01",))
+    assert seen(cluster, job).state is JobState.QUEUED
+
+    second = stop(cluster, job)
+    assert seen(cluster, job).run == second.run
+    start(cluster, second)
+    slurm.wait_for(job, "RUNNING", restarts=1)
+    assert slurm.nodes_of(job) == ["gpu01", "gpu02"]
+    assert len({first.run, second.run, seen(cluster, job).run}) == 3
+
+
 def test_a_persons_hold_is_never_ours_even_on_top_of_ours(slurm, cluster, tmp_path):
     theirs, ours = (slurm.submit(FOR_EVER, nodes=1, folder=tmp_path) for _ in range(2))
     for job in (theirs, ours):

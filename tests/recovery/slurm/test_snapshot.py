@@ -9,7 +9,7 @@ from recovery.slurm.checks import check_slurm
 from recovery.slurm.cluster import SlurmCluster
 from recovery.slurm.jobs import Site, as_job, is_managed
 from recovery.slurm.marks import JobMark
-from recovery.slurm.nodes import gpu_nodes, read_nodes
+from recovery.slurm.nodes import gpu_nodes, read_nodes, steadied
 from recovery.slurm.notation import gpus, hosts
 from recovery.slurm.settings import SlurmSettings
 from recovery.snapshot import Ending, JobState, RankState
@@ -69,6 +69,14 @@ def test_nodes_without_gpus_count_only_where_slurm_knows_of_none():
 
 def test_an_address_that_nodes_share_names_none_of_them():
     assert gpu_nodes(nodes_of(node(), node("gpu02")))["gpu02"].addresses == ("192.0.2.2",)
+
+
+def test_a_boot_time_that_wobbles_across_a_step_is_no_reboot_either():
+    nodes, ids = {}, []
+    for boot in (899, 900, 899, 4000):
+        nodes = steadied(nodes_of(node(boot=boot)), nodes)
+        ids.append(gpu_nodes(nodes)["gpu01"].boot_id)
+    assert ids[0] == ids[1] == ids[2] != ids[3]
 
 
 def test_a_wobble_of_the_boot_time_is_no_reboot():
