@@ -106,7 +106,7 @@ def _are_placed(cluster: Cluster, refs: list[JobRef]) -> bool:
 
 def release_all(cluster: Cluster) -> Iterator[Outcome]:
     for node in cluster.snapshot().nodes.values():
-        if node.mark:
+        if node.mark or node.has_leftovers:
             error = _apply(cluster, Release(node.name, "`steadyrun lift`", mark=node.mark))
             sentence = f"{node.name} is still marked. {error}" if error else f"released {node.name}"
             yield Outcome(not error, sentence)

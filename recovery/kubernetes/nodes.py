@@ -80,6 +80,7 @@ def read_node(raw: Json, last: NodeRecord | None, settings: KubernetesSettings) 
         gpus=gpus,
         ready=ready,
         mark=mark_of(raw),
+        has_leftovers=names.REMEDY in own,
         closed_by_others=closed,
         planned_work=planned,
         joined_at=created_at(raw),

@@ -99,3 +99,8 @@ def test_eligibility_follows_a_node_as_it_changes_leaves_and_returns():
     for nodes in ([unfit], [fit], [fit], [], [fit], [unfit]):
         eligibility.advance(nodes)
         assert eligibility.nodes_for(h100) == ({"gpu01"} if nodes == [fit] else set())
+
+
+def test_a_remedy_label_that_outlives_our_mark_is_a_leftover():
+    assert read({"steadyrun.io/remedy": "reboot"}).node.has_leftovers
+    assert not read().node.has_leftovers

@@ -137,6 +137,8 @@ def test_lift_needs_no_store_to_start_held_jobs_and_says_what_it_must_leave(
     assert len(kube.taints()) == 2
 
     kubelet.reboot(stuck.ranks[0].node)
+    kube.patch("nodes", held.ranks[0].node, {"spec": {"taints": None}})
     done = steadyrun("lift", "--kubeconfig", kube.kubeconfig)
     assert (done.returncode, kube.taints()) == (0, set())
+    assert kube.list("nodes", labelSelector="steadyrun.io/remedy") == []
     assert stuck.ranks[0].node not in running(kube, "stuck", pods=1).values()
