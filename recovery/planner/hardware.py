@@ -26,9 +26,8 @@ def clear_leftovers(draft: Draft) -> None:
     """A person who removes our mark leaves the remedy label, and steered jobs keep off that."""
     last = {one.node: one for one in draft.exclusions.values()}
     for name, node in draft.snapshot.nodes.items():
-        known = last.get(name)
-        just_now = known and (known.released_by, known.released_at) == (A_PERSON, draft.now)
-        if (node.has_leftovers or just_now) and name not in draft.excluded:
+        if node.has_leftovers and name not in draft.excluded:
+            known = last.get(name)
             reason = "a person removed our mark, so its remedy label goes too"
             incident, mark = (known.incident, known.mark) if known else ("", "")
             draft.actions.append(Release(name, reason, incident, mark))
@@ -102,6 +101,11 @@ def _follow(draft: Draft, exclusion: Exclusion, node: Node | None) -> None:
         _follow_marking(draft, exclusion, node)
     elif not node.mark:
         _end(draft, exclusion, NodeStage.RELEASED, A_PERSON, draft.now)
+    elif not (_parts(exclusion.hardware, "gpu:") or has_rebooted(exclusion, node)):
+        # An agent's report can exclude a node before any sample has named its GPUs.
+        draft.change_exclusion(
+            exclusion, exclusion.stage, hardware=exclusion.hardware | node.hardware
+        )
 
 
 def _follow_marking(draft: Draft, exclusion: Exclusion, node: Node) -> None:

@@ -21,6 +21,8 @@ from recovery.planner.room import nodes_lacking
 from recovery.planner.words import command, counted, listed, named
 from recovery.snapshot import Job, JobState, Rank, RankState
 
+_DEADLINES_IN_ALL = 7
+
 
 def speak_up(draft: Draft, spares: int) -> None:
     for attempt in draft.latest.values():
@@ -193,10 +195,14 @@ def _watch_node(draft: Draft, exclusion: Exclusion) -> None:
     is_ordered = exclusion.by not in (OURSELVES, A_PERSON)
     if is_ordered or exclusion.node in draft.maintained:
         return
-    if exclusion.stage is NodeStage.NEEDS_PERSON or (overdue and exclusion.waits_for):
+    # A node whose probation keeps starting anew is never long at one step.
+    lingers = draft.now - exclusion.excluded_at > _DEADLINES_IN_ALL * draft.policy.repair_deadline
+    needs_person = exclusion.stage is NodeStage.NEEDS_PERSON
+    if needs_person or ((overdue or lingers) and exclusion.waits_for):
+        why = "needs-person" if needs_person else "late"
         draft.notices.append(
             Notice(
-                key=f"{Topic.NODE_NEEDS_PERSON}/{exclusion.id}/{exclusion.stage}",
+                key=f"{Topic.NODE_NEEDS_PERSON}/{exclusion.id}/{why}",
                 topic=Topic.NODE_NEEDS_PERSON,
                 summary=f"{exclusion.node} waits for {exclusion.waits_for}. It was excluded for: "
                 f"{exclusion.reason}",

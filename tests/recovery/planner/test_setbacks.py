@@ -1,7 +1,7 @@
 """What can befall a node while it is out of service."""
 
 from collector.events import Remedy
-from detectors.findings import Kind
+from detectors.findings import Kind, Urgency
 from recovery.actions import RunTask, Stop
 from recovery.history import NodeStage, OrderKind
 from recovery.plan import Topic
@@ -126,3 +126,25 @@ def test_somebody_hears_of_an_excluded_node_that_stays_powered_down(world):
     world.change_node("n1", planned_work=True)
     world.run(30 * HOUR, step=HOUR)
     assert "planned work" in world.notice(Topic.NODE_NEEDS_PERSON).summary
+
+
+def test_somebody_hears_of_a_node_whose_probation_keeps_starting_anew(make_world):
+    world = make_world(probation="1d")
+    world.fault("n1")
+    world.run()
+    for _ in range(16):
+        repair(world, "n1")
+        world.cycle(12 * HOUR)
+        world.fault("n1", Kind.PCIE, Urgency.NONE)
+        world.cycle()
+    assert "its incident to end" in world.notice(Topic.NODE_NEEDS_PERSON).summary
+
+
+def test_gpus_that_are_named_only_after_the_exclusion_can_be_replaced(world):
+    world.fault("n1", remedy=Remedy.RETURN_PART)
+    world.run()
+    world.change_node("n1", hardware=frozenset({"system:1", "gpu:a", "gpu:b"}))
+    world.run()
+    world.change_node("n1", hardware=frozenset({"system:1", "gpu:a", "gpu:c"}))
+    repair(world, "n1")
+    assert world.exclusion("n1").stage is NodeStage.PROBATION
