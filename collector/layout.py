@@ -66,11 +66,17 @@ class Layout:
         self.gpus = self._identify(index)
 
     def _place_nodes(self, index: SeriesIndex) -> tuple[Indexes, Indexes]:
-        """The series in use, and their nodes. Only a catalogued signal makes a node."""
+        """The series in use, and their nodes.
+
+        Any scrape target has an `instance`, so outside the catalog that alone makes no node.
+        """
         row, origin = self.table[:, 0], self.table[:, 1]
         signals = [each.signal for each in index.rows.items]
-        makes_node = np.array([each.catalogued and each.name != "up" for each in signals] + [False])
-        names = {self.names[each] for each in np.unique(origin[makes_node[row]])}
+        measures = np.array([each.name != "up" for each in signals] + [False])
+        catalogued = np.array([each.catalogued for each in signals] + [False])
+        labelled = np.array([bool(each.names) for each in index.origins.items], np.bool_)
+        makes_node = measures[row] & (catalogued[row] | labelled[origin])
+        names = {self.names[each] for each in np.unique(origin[makes_node])}
         self.nodes = tuple(sorted(name for name in names if name))
         number: dict[str | None, int] = {name: place for place, name in enumerate(self.nodes)}
         node = np.array([number.get(name, UNUSED) for name in self.names], np.intp)[origin]

@@ -118,6 +118,11 @@ def open_recording(
     with closing(Recording(settings.telemetry, *bounds)) as recording:
         if paths:
             read_paths(paths, defaults, recording)
+            if settings.prometheus:
+                recording.notes.append(
+                    "files were given, so Prometheus was not read. "
+                    "To judge both, add a file made by `steadyrun export`."
+                )
             more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
             recording.finish(name_of(paths[0]) + more)
         else:

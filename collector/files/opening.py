@@ -82,6 +82,25 @@ _UNPACKERS: dict[tuple[bytes, ...], Callable[[BinaryIO], Any]] = {
 }
 
 
+def _unpacked(file: BinaryIO, name: str) -> tuple["io.BufferedReader[Any]", _Metered]:
+    """The content, and the count of the file's own bytes behind it."""
+    packed = _Metered(file, name)
+    stream = io.BufferedReader(packed, HEAD)
+    for magic, unpack in _UNPACKERS.items():
+        if stream.peek().startswith(magic):
+            return io.BufferedReader(_Metered(unpack(stream), name, packed), HEAD), packed
+    return stream, packed
+
+
+def _refuse_early(file: BinaryIO, name: str) -> None:
+    """Unpacking is far quicker than parsing, so a file that swells fast is first only unpacked."""
+    stream, packed = _unpacked(file, name)
+    unpacked = 0
+    while unpacked >= LARGEST_RATIO * (packed.count - 2 * HEAD) and (data := stream.read(HEAD)):
+        unpacked += len(data)
+    file.seek(0)
+
+
 @contextmanager
 def open_binary(path: Path | str) -> Iterator["io.BufferedReader[Any]"]:
     name = name_of(path)
@@ -94,12 +113,9 @@ def open_binary(path: Path | str) -> Iterator["io.BufferedReader[Any]"]:
             )
         except OSError as error:
             raise InputError(f"{name}: {error.strerror}. Check the path.") from None
-        packed = _Metered(file, name)
-        stream = io.BufferedReader(packed, HEAD)
-        for magic, unpack in _UNPACKERS.items():
-            if stream.peek().startswith(magic):
-                stream = io.BufferedReader(_Metered(unpack(stream), name, packed), HEAD)
-                break
+        if str(path) != STDIN and file.seekable():
+            _refuse_early(file, name)
+        stream, _ = _unpacked(file, name)
         head = stream.peek()
         if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")) or head[257:262] == b"ustar":
             raise UnrecognisedError(

@@ -101,10 +101,11 @@ class _Session(requests.Session):
             answer = None
         if not isinstance(answer, dict):
             answer = {}
-        if response.status_code != 200 or answer.get("status") != "success":
+        data = answer["data"] = answer.get("data") or []
+        listed = urlsplit(response.url).path.endswith("/values")
+        whole = isinstance(data, list) if listed else isinstance(data, dict) and "result" in data
+        if response.status_code != 200 or answer.get("status") != "success" or not whole:
             raise self._refusal(response, answer)
-        if not isinstance(answer.get("data"), list | dict):
-            answer["data"] = []
         warnings = [str(each) for each in answer.get("warnings") or ()]
         warnings = [each for each in warnings if not each.startswith("PromQL ")]
         if warnings or answer.get("isPartial"):

@@ -43,8 +43,9 @@ def doctor(
     else:
         _print(found)
     if failed := [check for check in found.checks if check.state == "failed"]:
-        more = f" ({len(failed) - 1} more checks failed.)" if failed[1:] else ""
-        raise ServiceError(f"{failed[0].name}: {failed[0].detail} {failed[0].fix}".strip() + more)
+        first, others = failed[0], ", ".join(check.name for check in failed[1:])
+        parts = (f"{first.name}: {first.detail.rstrip('.')}.", first.fix)
+        raise ServiceError(" ".join(parts).strip() + (others and f" Also failed: {others}."))
 
 
 def _print(found: Examination) -> None:

@@ -23,13 +23,13 @@ def test_it_names_blind_detectors_with_their_cures_and_nodes_that_do_not_match(
 
     checks = by_name(done)
     assert done.returncode == 0
-    for name in ("Kubernetes", "Rights to enforce", "Prometheus", "Store", "Receiver webhook"):
+    for name in ("Kubernetes", "Rights to enforce", "Prometheus", "Store", "Receiver --webhook"):
         assert checks[name]["state"] == "ok"
     assert checks["Node names"]["detail"].endswith("no GPU node in Kubernetes: gpu08")
     assert checks["Watched nodes"]["detail"] == "no GPU metrics from gpu09"
     assert "thermal" in checks["Detectors"]["detail"]
     assert "`DCGM_FI_DEV_ECC_DBE_VOL_TOTAL, counter, " in checks["Detector ecc"]["fix"]
-    assert "--collector.mountstats" in checks["Detector nfs_slow"]["fix"]
+    assert "--collector.mountstats" in checks["Detector nfs-slow"]["fix"]
     counts = {each["signal"]: each["nodes"] for each in json.loads(done.stdout)["signals"]}
     assert (counts["gpu_temperature"], counts["link_downs"]) == (8, 0)
     assert not receiver.received

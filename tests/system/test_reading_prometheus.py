@@ -213,7 +213,7 @@ class Gateway(LocalServer):
         url = self.behind + request.path
         reply = requests.request(request.command, url, data=body, headers=headers, timeout=60)
         if self.partial(body.decode()):
-            empty = {"resultType": "matrix", "result": []}
+            empty = [] if "/values" in url else {"resultType": "matrix", "result": []}
             return 200, json.dumps({"status": "success", "data": empty, "warnings": ["store down"]})
         return reply.status_code, reply.text
 
