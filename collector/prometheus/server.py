@@ -70,8 +70,9 @@ class _Session(requests.Session):
         self, url: str, fields: dict[str, Any], posted: bool, options: dict[str, Any]
     ) -> requests.Response:
         method, place = ("POST", "data") if posted else ("GET", "params")
+        options = {**options, place: fields}
         try:
-            return super().request(method, url, **(options | {place: fields}))
+            return super().request(method, url, **options)
         except requests.exceptions.SSLError as error:
             why = re.search(r"\[SSL[^]]*\] ([^(]*)", str(error))
             raise ServiceError(
