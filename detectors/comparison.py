@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from collector.telemetry import NO_JOB
-from detectors.arrays import Indexes, Numbers, aligned, known, median, only, peer_median
+from detectors.arrays import Indexes, Mask, Numbers, aligned, known, median, only, peer_median
 from detectors.summaries import KEPT, PERIOD, Summary
 
 # A checkpoint or an evaluation that straddles two periods moves both, but not three.
@@ -39,15 +39,23 @@ class Comparison:
     def peer_count(self) -> Indexes:
         return np.where(self.history[-1].jobs == NO_JOB, 0, np.bincount(self.jobs)[self.jobs] - 1)
 
+    @cached_property
+    def _same_attempt(self) -> Mask:
+        """[period, node]. A job that starts again deals its ranks anew, which ends their past.
+
+        A quick restart shows no break, but it does show the spare that came in.
+        """
+        now = self.history[-1].jobs
+        same = np.stack([aligned(e.jobs, e.nodes, self.nodes, NO_JOB) == now for e in self.history])
+        # One period away may be a gap in the samples.
+        for period, newcomers in enumerate(~same[1:] & ~same[:-1], 1):
+            if newcomers.any():
+                same[period] &= np.bincount(self.jobs, newcomers)[self.jobs] == 0
+        return np.logical_and.accumulate(same[::-1])[::-1] & (self.peer_count > 0)
+
     def _levels(self, periods: int) -> Numbers:
-        """A job that starts again deals its ranks anew, so a node's past ends at any break."""
-        in_job, levels = self.peer_count > 0, []
-        for each in self.history[: -periods - 1 : -1]:
-            in_job = in_job & (
-                aligned(each.jobs, each.nodes, self.nodes, NO_JOB) == self.history[-1].jobs
-            )
-            levels.append(only(each.levels_of(self.nodes, self.signals), in_job[:, None, None]))
-        return np.stack(levels[::-1])
+        levels = [each.levels_of(self.nodes, self.signals) for each in self.history[-periods:]]
+        return only(np.stack(levels), self._same_attempt[-periods:, :, None, None])
 
     @cached_property
     def latest(self) -> Numbers:

@@ -82,5 +82,6 @@ def _from_summaries(
             causes: dict[str, Kind] = {
                 sign.subject: sign.kind for sign in signs.get(time, ()) if sign.kind in CAUSES
             }
-            yield from straggler(history, time, limits, work.jobs_at_work(row), causes)
-            yield from sweep(history, catalog, time, limits)
+            at_work = work.jobs_at_work(row)
+            yield from straggler(history, time, limits, at_work, causes)
+            yield from sweep(history, catalog, time, limits, at_work)

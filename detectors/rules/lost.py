@@ -34,7 +34,8 @@ def lost_gpu(seen: Seen, limits: Limits) -> Iterator[Claim]:
         return
     sampled = {name: mask[:, nodes] for name, mask in sampled.items()}
     had = {name: mask[:, nodes] for name, mask in had.items()}
-    for span in sorted({seen.span(limits.lost_for), seen.span(limits.lost_for, _MISSED_SAMPLES)}):
+    # The fewer fields an exporter has, the more samples it takes to be sure.
+    for span in sorted({seen.span(limits.lost_for, count) for count in (2, 3, _MISSED_SAMPLES)}):
         yield from _lost_for(span, seen, nodes, sampled, had, odd_one[:, nodes])
 
 
@@ -64,9 +65,9 @@ def _lost_for(
     unlike_siblings = (dropped >= _MANY_FIELDS) & any_device(
         seen.gpu_answers[:, nodes] & (dropped == 0)
     )
-    sure = (missing * samples >= _MISSED_SAMPLES) & (samples >= 3) & whole_span
+    sure = (missing * samples >= _MISSED_SAMPLES) & (samples >= 2) & whole_span
     holds, stays, own = (np.zeros(seen.gpu_answers.shape, bool) for _ in range(3))
-    holds[:, nodes] = sure & (frozen | vanished | unlike_siblings)
+    holds[:, nodes] = sure & (frozen | (vanished | unlike_siblings) & (samples >= 3))
     # GPUs that merely vanish from many nodes at once may be a rollout; frozen ones are not.
     own[:, nodes] = frozen
     stays[:, nodes] = missing >= np.minimum(_MANY_FIELDS, np.maximum(dropped, 1))

@@ -26,7 +26,11 @@ _SAME_AS = {"network": "nfs", "power": "gpu"}
 
 
 def sweep(
-    history: Sequence[Summary], catalog: Mapping[str, Signal], time: float, limits: Limits
+    history: Sequence[Summary],
+    catalog: Mapping[str, Signal],
+    time: float,
+    limits: Limits,
+    jobs: Mapping[str, str],
 ) -> Iterator[Sign]:
     """Several independent families of signals have left the node's past and its peers, together.
 
@@ -46,7 +50,8 @@ def sweep(
     test = _Test(narrow, signals, int(known(latest).sum()), time, limits)
     for node in np.flatnonzero(nodes).tolist():
         names = [whole.signals[column] for column in np.flatnonzero(apart[node])]
-        yield Sign(time, whole.nodes[node], Kind.SWEEP, partial(test.finding, node), signals=names)
+        name, finding = whole.nodes[node], partial(test.finding, node)
+        yield Sign(time, name, Kind.SWEEP, finding, job=jobs.get(name, ""), signals=names)
 
 
 def _together(moved: Mask, signals: Sequence[Signal], limits: Limits) -> Mask:

@@ -113,7 +113,7 @@ def _print(result: Score) -> None:
     say(f"Found {found} of {len(outcomes)} faults, and missed {len(outcomes) - found}.")
     if with_xid:
         say(f"Of the {with_xid} with a fatal Xid, {early} were found before it.")
-    say(f"Watched: {result.nodes} nodes for {result.days:.3g} days.")
+    say(f"Watched: {result.nodes} node{'s' * (result.nodes != 1)} for {result.days:.3g} days.")
     for name, alarms in (("alarms", result.false_alarms), ("exclusions", result.false_exclusions)):
         say(f"False {name}: {len(alarms)}{_rate(result.per_day(len(alarms)))}.")
 

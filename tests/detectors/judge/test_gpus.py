@@ -9,7 +9,7 @@ def test_a_healthy_fleet_raises_nothing():
     assert Fleet(nodes=8, minutes=120).incidents() == []
 
 
-@pytest.mark.parametrize(("step", "after"), [(1, 1), (30, 1), (120, 4), (600, 20)])
+@pytest.mark.parametrize(("step", "after"), [(1, 1), (30, 1), (120, 2), (600, 10)])
 def test_a_gpu_that_drops_fields_and_freezes_is_lost(step, after):
     (incident,) = Fleet(nodes=1, step=step).lose_gpu(since=20).incidents()
     assert (incident.kind, incident.remedy, incident.urgency) == ("gpu-lost", "reboot", "now")

@@ -157,8 +157,9 @@ def test_the_sweep_lets_be_one_family_a_lasting_difference_and_a_change_in_the_w
     assert everywhere.incidents() == []
 
 
-def test_a_node_that_becomes_rank_0_in_a_restart_has_no_past_to_differ_from():
-    fleet = unknown_metrics().idle(since=61, until=62)
+@pytest.mark.parametrize("sign", [(ALL, 61, 62), (7, 0, 62)], ids=["a break", "a spare comes in"])
+def test_a_node_that_becomes_rank_0_in_a_restart_has_no_past_to_differ_from(sign):
+    fleet = unknown_metrics().idle(*sign)
     assert (
         fleet.set("fans_speed", 12000, since=62).set("disk_queue", 200, since=62).incidents() == []
     )
