@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
 from sqlmodel import Session
 
@@ -22,6 +23,7 @@ from recovery.actions import (
 from recovery.cluster import Cluster
 from recovery.plan import Notice, Topic
 from recovery.planner.draft import new_id
+from recovery.planner.words import named
 from recovery.snapshot import Snapshot
 from steadyrun.store.actions import ActionRecord, Result, actions_by_id, save_actions
 from steadyrun.store.database import Store
@@ -48,7 +50,7 @@ class Agenda:
             Notice(
                 key=f"{Topic.ACTION_FAILED}/{record.id}",
                 topic=Topic.ACTION_FAILED,
-                summary=f"The operator cannot {record.action} {record.target}: {record.error}",
+                summary=f"The operator cannot {record.action} {_named(action)}: {record.error}",
                 next_step="Check its rights and its connection. It keeps trying.",
                 page=not isinstance(action, Tell),
                 command="steadyrun doctor --enforce",
@@ -63,10 +65,12 @@ class Agenda:
         cluster: Cluster,
         store: Store,
         snapshot: Snapshot,
-        before_stop: Callable[[Stop], None],
+        before_stops: Callable[[], None],
     ) -> list[ActionRecord]:
         """Returns the records that changed."""
         changed, unmarked = [], set()
+        # Not up front: the marks come first in a plan, and must not wait for it.
+        before_first_stop = cache(before_stops)
         for action, record in self._items:
             is_told = isinstance(action, Tell) and record.result is Result.APPLIED
             # A job that is moved off a node without a mark could land there again.
@@ -74,7 +78,7 @@ class Agenda:
             if is_told or is_blocked:
                 continue
             if isinstance(action, Stop):
-                before_stop(action)
+                before_first_stop()
             try:
                 cluster.apply(action)
                 done = replace(record, result=Result.APPLIED, error="")
@@ -86,6 +90,10 @@ class Agenda:
                 _store_result(store, action, done, snapshot)
                 changed.append(done)
         return changed
+
+
+def _named(action: Action) -> str:
+    return action.node if isinstance(action, NodeAction) else named(action.job)
 
 
 def _store_result(store: Store, action: Action, record: ActionRecord, snapshot: Snapshot) -> None:

@@ -6,9 +6,7 @@ from dataclasses import replace
 from sqlmodel import Session
 
 from collector.errors import ServiceError
-from recovery.actions import Stop
 from recovery.cluster import Cluster
-from recovery.history import OPEN_STAGES, History, Outcome
 from recovery.plan import Plan
 from recovery.snapshot import Snapshot
 from steadyrun.alerts.announce import announce
@@ -20,7 +18,7 @@ from steadyrun.settings import Settings
 from steadyrun.store import fleet
 from steadyrun.store.actions import ActionRecord, Result, save_actions
 from steadyrun.store.database import Store
-from steadyrun.store.history import has_rank_logs, load_history, save_history, save_rank_logs
+from steadyrun.store.history import load_history, save_history
 from steadyrun.store.retention import prune
 
 _PRUNE_EVERY = 6 * 3600
@@ -66,15 +64,16 @@ class Operator:
         heartbeat = self._record(snapshot, planned, agenda, now)
         self.actions = agenda.new
         if snapshot:
-            history = history.updated(planned.observed).updated(planned.intent)
+            logs = self.planning.rank_logs
             if self._settings.enforce:
+                history = history.updated(planned.observed).updated(planned.intent)
                 self.actions = agenda.apply(
                     self._cluster,
                     self._store,
                     snapshot,
-                    lambda stop: self._keep_logs(snapshot, history, stop),
+                    lambda: logs.keep_before_stops(self._store, snapshot, history, planned),
                 )
-            self._keep_logs_of_failures(snapshot, planned)
+            logs.keep_of_failures(self._store, snapshot, planned)
         telling.log_actions(self.actions)
         self._prune(now)
         return heartbeat
@@ -116,24 +115,6 @@ class Operator:
     def _save_nodes(self, session: Session, nodes: dict[str, fleet.FleetNode]) -> None:
         changed = (node for name, node in nodes.items() if node != self._nodes.get(name))
         fleet.save_nodes(session, changed, gone=self._nodes.keys() - nodes.keys())
-
-    def _keep_logs(self, snapshot: Snapshot, history: History, stop: Stop) -> None:
-        attempt = next(a for a in history.attempts if a.job == stop.job and a.stage in OPEN_STAGES)
-        with self._store.reading() as session:
-            if has_rank_logs(session, attempt.id):
-                return
-        tails = self.planning.rank_logs.tails(snapshot.jobs[stop.job])
-        with self._store.writing() as session:
-            save_rank_logs(session, attempt.id, tails)
-
-    def _keep_logs_of_failures(self, snapshot: Snapshot, planned: Plan) -> None:
-        """Also where there will be no restart: the job's pods may not last."""
-        for attempt in planned.observed.attempts:
-            if attempt.outcome is Outcome.FAILED and attempt.job in snapshot.diagnoses:
-                job = snapshot.jobs[attempt.job]
-                if job.run == attempt.run:
-                    with self._store.writing() as session:
-                        save_rank_logs(session, attempt.id, self.planning.rank_logs.tails(job))
 
     def _prune(self, now: float) -> None:
         if now - self._pruned_at >= _PRUNE_EVERY and not self.actions:

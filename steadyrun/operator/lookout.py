@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import Protocol, Self
 
-from detectors.judge import Judge
 from sqlmodel import Session
 
 from collector.events import Event
@@ -13,6 +12,7 @@ from detectors.checkpoints.checkpoint import Checkpoint
 from detectors.checkpoints.finder import CheckpointFinder
 from detectors.context import NodeContext
 from detectors.findings import Incident, Kind, Trace
+from detectors.judge import Judge
 from recovery.history import Exclusion, History, NodeStage
 from recovery.planner.draft import under_maintenance
 from recovery.planner.progress import LIVE_RANKS

@@ -1,10 +1,11 @@
 """The part of a cycle that changes nothing, which `steadyrun plan` runs alone."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from collector.errors import ServiceError
+from collector.errors import InputError, ServiceError
 from recovery.cluster import Cluster
 from recovery.history import History
 from recovery.plan import Plan
@@ -14,6 +15,8 @@ from steadyrun.operator.lookout import Lookout, Source
 from steadyrun.operator.rank_logs import RankLogs
 from steadyrun.operator.sight import Sight
 from steadyrun.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 class Planning:
@@ -58,5 +61,11 @@ class Planning:
             yield
         except ServiceError as error:
             self.sight.failed(name, str(error), now)
+        except InputError:
+            raise
+        except Exception as error:
+            # Odd data must not end the recoveries that are under way. If it lasts, it pages.
+            log.exception("what %s sent could not be handled", name)
+            self.sight.failed(name, f"what {name} sent could not be handled ({error!r})", now)
         else:
             self.sight.answered(name)

@@ -1,17 +1,23 @@
 """Reads the logs of failing jobs once, diagnoses them, and keeps their tails for the store."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from detectors.causes import Diagnosis
 from detectors.joblogs.diagnosis import diagnose
 from detectors.joblogs.settings import LogRule
+from recovery.actions import Stop
 from recovery.cluster import Cluster
-from recovery.history import History, Stage
+from recovery.history import OPEN_STAGES, History, Outcome, Stage
+from recovery.plan import Plan
 from recovery.planner.attempts import RETRIED_WITHIN
 from recovery.planner.progress import is_between_runs
 from recovery.snapshot import Job, JobRef, JobState, Snapshot
+from steadyrun.store.database import Store
+from steadyrun.store.history import has_rank_logs, save_rank_logs
 
+_JOBS_AT_ONCE = 8
 _KEPT_PER_RANK = 16_000
 _KEPT_PER_ATTEMPT = 2_000_000
 
@@ -44,7 +50,37 @@ class RankLogs:
         }
         return {ref: reading.diagnosis for ref, reading in self._readings.items()}
 
-    def tails(self, job: Job) -> dict[str, str]:
+    def keep_before_stops(
+        self, store: Store, snapshot: Snapshot, history: History, plan: Plan
+    ) -> None:
+        stopped = {action.job for action in plan.actions if isinstance(action, Stop)}
+        with store.reading() as session:
+            due = {
+                one.id: snapshot.jobs[one.job]
+                for one in history.attempts
+                if one.job in stopped and one.stage in OPEN_STAGES
+                if not has_rank_logs(session, one.id)
+            }
+        self._keep(store, due)
+
+    def keep_of_failures(self, store: Store, snapshot: Snapshot, plan: Plan) -> None:
+        """Also where there will be no restart: the job's pods may not last."""
+        failed = (one for one in plan.observed.attempts if one.outcome is Outcome.FAILED)
+        jobs = ((one, snapshot.jobs[one.job]) for one in failed if one.job in snapshot.diagnoses)
+        self._keep(
+            store, {a.id: job for a, job in jobs if job.run == a.run or is_between_runs(job)}
+        )
+
+    def _keep(self, store: Store, jobs: Mapping[str, Job]) -> None:
+        """By attempt. Side by side, since each job on a dead node waits for a timeout."""
+        if jobs:
+            with ThreadPoolExecutor(_JOBS_AT_ONCE) as pool:
+                tails = list(pool.map(self._tails, jobs.values()))
+            with store.writing() as session:
+                for attempt_id, tail in zip(jobs, tails, strict=True):
+                    save_rank_logs(session, attempt_id, tail)
+
+    def _tails(self, job: Job) -> dict[str, str]:
         reading = self._readings.get(job.ref)
         logs = reading.logs if reading and reading.run == job.run else self._fetch(job)
         length = min(_KEPT_PER_RANK, _KEPT_PER_ATTEMPT // max(1, len(logs)))
