@@ -43,6 +43,7 @@ def begin(draft: Draft, job: Job, last: Attempt | None) -> Attempt:
     submitted_at = job.submitted_at or draft.now
     # Ranks outlive their attempt where the job, or its scheduler, carries on by itself.
     same_run = last is not None and last.run == job.run
+    is_forgiven = same_run or (last is None and progress.has_settled(draft, job))
     boot_ids = last.boot_ids if last and trigger is Trigger.SCHEDULER else {}
     if last:
         last = _supersede(draft, last, job, trigger)
@@ -63,7 +64,7 @@ def begin(draft: Draft, job: Job, last: Attempt | None) -> Attempt:
             stage_since=draft.now,
             managed=job.managed,
             checkpoint=job.checkpoint or (chained.checkpoint if chained else ""),
-            restarts_seen=progress.most_restarts(job) if same_run else 0,
+            restarts_seen=progress.most_restarts(job) if is_forgiven else 0,
             boot_ids=boot_ids,
             avoid=avoid,
             steered=bool(avoid),

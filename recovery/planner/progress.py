@@ -7,6 +7,8 @@ from recovery.planner.draft import Draft
 from recovery.snapshot import Job, JobState, Rank, RankState
 
 LIVE_RANKS = (RankState.PENDING, RankState.RUNNING, RankState.STOPPING)
+# A kubelet waits five minutes at most between restarts.
+_LONGEST_CRASH_LOOP = 600
 
 
 def ranks_of(attempt: Attempt, job: Job) -> list[Rank]:
@@ -86,11 +88,19 @@ def _follow_work(draft: Draft, attempt: Attempt, job: Job, started_at: float) ->
 
 def _forgive_restarts(draft: Draft, attempt: Attempt, job: Job) -> Attempt:
     """Restarts that led to a checkpoint, or to a long run, were the job's own recovery."""
-    restarted = [rank for rank in job.ranks if rank.restarts]
-    last = max((rank.ended_at or rank.since for rank in restarted), default=0.0)
+    last = _last_restart(job)
     worked = (attempt.checkpoint_at or 0) > last or draft.now - last >= draft.policy.long_run
     seen = most_restarts(job) if worked else min(attempt.restarts_seen, most_restarts(job))
     return draft.change(attempt, restarts_seen=seen)
+
+
+def has_settled(draft: Draft, job: Job) -> bool:
+    """For a job first seen now, whose earlier checkpoints we have missed."""
+    return draft.now - _last_restart(job) > _LONGEST_CRASH_LOOP
+
+
+def _last_restart(job: Job) -> float:
+    return max((rank.ended_at or rank.since for rank in job.ranks if rank.restarts), default=0.0)
 
 
 def most_restarts(job: Job) -> int:

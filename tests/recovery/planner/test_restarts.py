@@ -303,3 +303,13 @@ def test_an_order_left_in_a_dry_run_does_not_surprise_anyone_later(world):
     world.enforce = True
     world.run()
     assert not world.marked()
+
+
+def test_old_restarts_of_a_job_that_we_first_see_running_are_not_held_against_it(world):
+    job = world.submit()
+    ranks = [replace(rank, restarts=2, ended_at=world.now) for rank in world.jobs[job].ranks]
+    world.change_job(job, ranks=tuple(ranks))
+    world.history = History()
+    world.cycle(1200)
+    world.run()
+    assert not world.done(Stop)
