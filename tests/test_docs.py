@@ -1,0 +1,35 @@
+import re
+import tomllib
+
+import pytest
+import yaml
+
+from steadyrun.cli import COMMANDS
+from tests.conftest import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / path if path else page
+        assert linked.exists(), path
+        assert not anchor or anchor in anchors(linked), f"{path}#{anchor}"
+
+
+def test_the_manual_shows_every_command():
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [name for name in COMMANDS if f"steadyrun {name}" not in manual] == []
+
+
+def test_the_chart_installs_this_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert (
+        yaml.safe_load((ROOT / "helm/Chart.yaml").read_text())["appVersion"] == project["version"]
+    )
