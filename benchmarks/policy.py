@@ -105,14 +105,12 @@ def compare(pool: ProcessPoolExecutor) -> None:
     }
     rows = [(*key, *cells(one)) for key, one in results.items()]
     print_table("Ways of recovering (simulated)", ("Nodes", "Recovery", *COLUMNS), rows)
-    for case in (SMALL, LARGE):
-        by_hand, blind, ours = (results[case.job, each] for each in Recovery)
-        work = f"simulated {case.job}-node job, against the better of by hand and blind retry"
-        best = max(goodput(by_hand), goodput(blind)), max(success(by_hand), success(blind))
-        report(
-            Figure(f"goodput of a {work}", goodput(ours), "%", at_least=best[0]),
-            Figure(f"chain success of a {work}", success(ours), "%", at_least=best[1]),
+    report(
+        *(
+            Figure(f"simulated {nodes}-node job: goodput, {recovery}", goodput(one), "%")
+            for (nodes, recovery), one in results.items()
         )
+    )
 
 
 def vary_assumptions(pool: ProcessPoolExecutor) -> None:

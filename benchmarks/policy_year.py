@@ -227,7 +227,9 @@ class Year:
             self.cluster.run_again(self.job)
 
     def _release(self, node: str, mark: str) -> None:
-        if self.cluster.nodes[node].mark == mark:
+        """If the node is broken again, the person is asked anew."""
+        self.expected.discard(mark)
+        if self.cluster.nodes[node].mark == mark and node not in self.broken:
             self.cluster.change(node, mark="")
 
     # The ways of recovering.

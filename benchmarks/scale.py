@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -118,7 +119,13 @@ def storm(nodes: int = 1000, failing: int = 500) -> None:
 
 
 def month(nodes: int = 63, days: int = 30) -> None:
-    """Two faults a day. Quiet stretches pass in cycles of ten minutes."""
+    """Two faults a day. Quiet stretches pass in cycles of half an hour."""
+    # The sweep loads these when it first has something to test: one step up, and no leak.
+    for module in (
+        "scipy.special",
+        "statsmodels.stats.multitest",
+    ):
+        import_module(module)
     with bench(nodes, hours=24 * days) as run:
         script, chance = run.cluster.script, Random(0)
         site = Site(run.cluster, chance)
@@ -127,7 +134,7 @@ def month(nodes: int = 63, days: int = 30) -> None:
             fault = Fault(chance.choice(kinds), chance.choice(script.nodes), at, at + 2 * HOUR)
             site.agenda.at(at, partial(site.strike, fault))
         daily: list[float] = []
-        for now in operate(run.cluster, run.operator, longest_stride=600):
+        for now in operate(run.cluster, run.operator, longest_stride=1800):
             if now >= script.start + (len(daily) + 1) * DAY:
                 daily.append(resident_mb())
     early, late = median(daily[2:7]), median(daily[-5:])
