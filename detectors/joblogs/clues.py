@@ -35,6 +35,11 @@ class Clue:
         return self.warning or self.steps_after >= 2
 
     @property
+    def cancelled(self) -> bool:
+        """Slurm says that it is ending the job. Its line has the host's time zone."""
+        return " CANCELLED AT " in self.lines[-1]
+
+    @property
     def mild(self) -> bool:
         """One more step shows that the run survived it."""
         return self.warning or (self.rule.survivable and not self.raised)

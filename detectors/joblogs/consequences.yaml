@@ -8,6 +8,7 @@ fabric:
     Got completion (from peer|with error)|Got CQE with error|IBV_WC_\w+_ERR|transport retry (counter|count) exceeded
     NET/OFI.*(completed with error|Unable to (post|send|read|write|retrieve))|libfabric.*(handle_error|cq_err|<warn> err:)
     Call to ibv_\w+ failed|mlx5: .* got completion with error|UCX +ERROR.*(timeout|unreachable|retry count)
+    ibv_poll_cq failed
 
 unreachable:
   cause: network
@@ -19,7 +20,8 @@ unreachable:
     NCCL WARN.*([Cc]onnect|socketPoll).*(failed|returned|timed out|exceeded)
     client socket has (timed out|failed to connect to any)|Gloo connectFullMesh failed
     (gloo|c10d).*\bconnect\b.*(timed? ?out|refused)|Connection timed out
-    Socket timed out on send/recv|ORTE (was unable to reliably start|has lost communication)
+    Socket timed out on send/recv|[OP]RTE (was unable to reliably start|has lost communication)
+    mpi/pmix.*(Cannot establish|send failed)
   unless: Connection (closed|reset)|Failed to execute operation
 
 service:
@@ -40,9 +42,10 @@ collective-timeout:
   patterns: |
     Ranks? (?P<rank>\d+)[\d, ]* failed to pass monitoredBarrier
     Watchdog caught collective operation timeout|ran for \d+ milliseconds before timing out
-    Timed out waiting \d+ ?ms for (recv|send) operation|Timeout at NCCL work|Timed out initializing process group
+    Timed out waiting \d+ ?ms for (recv|send) operation|Timed out initializing process group
     NCCL (operation |communicator |collective )?(timed out|timeout)(?! *([:=]|is |set|of |to ))|Operation timed out after \d+
     DeepEP.*timeout|One or more (tensors|ranks).*(waiting for remainder of ranks|stalled)
+    Termination timeout for .* exceeded
 
 watchdog-stuck:
   cause: hang
@@ -60,6 +63,7 @@ store-timeout:
   patterns: |
     Timed out after \d+ seconds waiting for clients|RendezvousTimeoutError\b(?!\.)
     wait timeout after \d+ ?ms|(Error|got error): Socket Timeout|Timeout waiting for key|Wait timeout$
+    DEADLINE_EXCEEDED: Barrier timed out
 
 terminated:
   cause: preempted
@@ -69,6 +73,7 @@ terminated:
     got signal: (15|1|10|12)\b|Received (15|1|Signals\.SIG(TERM|HUP)) death signal
     (received|caught|got|after receiving) (a )?(signal:? )?(SIGTERM|SIGUSR[12]|signal:? 15\b)|SIGTERM(Exception| received)
     \*\*\* (JOB|STEP) \S+ ON \S+ CANCELLED AT|srun: (forcing job termination|Force Terminated)
+    Job allocation \d+ has been revoked
     (exit ?code|return code|exit status)\s*[:=]?\s*(-15|143)\b|terminated with signal SIGTERM
     tasks? [\d,-]+: Terminated|killed by signal: Terminated|^\s*Terminated\s*$
 
@@ -122,6 +127,7 @@ peer-aborted:
   patterns: |
     (Received|Observed) (a |flight recorder )?(global )?dump signal|Received a global timeout from another rank
     Some NCCL operations have failed or timed out|Exception \(either an error or timeout\) detected by watchdog
+    Timeout at NCCL work
     successfully reached monitoredBarrier, but received errors
 
 distributed-error:
@@ -142,7 +148,7 @@ exit-code:
     srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: (Exited with exit code|Aborted)
     (exit ?code|return code|exit status|exited with (code|status))\s*[:=]?\s*-?[1-9]
     terminated with signal SIG|exited on signal \d|Aborted +\(core dumped\)|Fatal Python error|MPI_ABORT was invoked
-    srun: error: (Task launch for|Application launch failed|Unable to)|died with <Signals
+    srun: error: (Task launch for|Application launch failed|Unable to|timeout waiting for task|task \d+ launch failed)|died with <Signals
 
 launcher-failed:
   cause: unknown
@@ -190,6 +196,7 @@ system-error:
   patterns: |
     (?-i:\b(OS|IO|BlockingIO|Timeout|Connection\w*|System)Error)(: \[Errno|\s*$)|(?-i:\bTimeoutError: )
     (?-i:RuntimeError: ).*\b(NCCL|Gloo|c10d|TCPStore|NVML|timed out|connection)\b
+  unless: not supported|does not support|doesn't have
 
 error-line:
   cause: unknown
@@ -198,7 +205,7 @@ error-line:
   summary: The log ends with an error that no rule knows. Add one under log_rules in the settings
   patterns: |
     (?-i:\b(ERROR|FATAL)\b|^\s*(Error|error|Fatal|fatal): )
-  unless: '(?-i:\w(Error|Exception): )|LEVEL|=ERROR|^wandb: '
+  unless: '(?-i:\w(Error|Exception): )|LEVEL|ERROR RATE|=ERROR|^wandb: '
 
 exception:
   cause: user

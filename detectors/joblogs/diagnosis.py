@@ -35,6 +35,9 @@ _UPSTREAM_FIRST = (
     Cause.UNKNOWN,
 )
 _CLOCK_SKEW = 1.0
+# A longer lead shows another time zone, since no job outlives its cancellation so, or a New Year.
+_LONGEST_CANCELLATION = 900
+_HALF_A_YEAR = 183 * 86400
 _MOST_LINES = 4
 
 
@@ -50,15 +53,28 @@ def diagnose(
             readings[name].read(block)
 
     firsts = [
-        reduce(_first_of_two, sure)
+        reduce(_first_of_two, _without_clean_up(sure))
         for reading in readings.values()
         if (sure := [clue for clue in reading.clues if not clue.doubtful])
     ]
     first = _first_across_logs(firsts) if firsts else None
-    if first or failed:
-        doubtful = [c for reading in readings.values() for c in reading.clues if c.doubtful]
+    doubtful = [c for reading in readings.values() for c in reading.clues if c.doubtful]
+    if first or failed or any(clue.cancelled and not clue.warning for clue in doubtful):
         first = _reconsidered(first, doubtful)
     return _described(first, readings) if first else HEALTHY
+
+
+def _without_clean_up(clues: list[Clue]) -> list[Clue]:
+    """Once a process has exited, its launcher stops the others. That is no signal from outside."""
+    exited = next((clue for clue in clues if clue.rule.role is Role.EXIT), None)
+    return [
+        clue
+        for clue in clues
+        if (clue.rule.role, clue.rule.cause) != (Role.SYMPTOM, Cause.PREEMPTED)
+        or exited is None
+        or clue.number < exited.number
+        or _precedes(clue, exited.time)
+    ]
 
 
 def _first_of_two(earlier: Clue, later: Clue) -> Clue:
@@ -75,6 +91,9 @@ def _explains(later: Clue, earlier: Clue) -> bool:
         case Role.FALLOUT, Role.EXCEPTION:
             # A victim's code can stumble while it cleans up.
             return later.rank is None or later.rank != earlier.rank
+        case Role.FALLOUT, Role.SYMPTOM if _waited_for_a_lost_peer(later, earlier):
+            # A rank prints its timeout before it leaves, so only a tie shows that it came first.
+            return bool(earlier.time and later.time) and not _precedes(earlier, later.time)
         case Role.SYMPTOM, Role.FAILURE:
             elsewhere = later.rank not in (None, earlier.rank)
             elsewhere = elsewhere and not _precedes(earlier, later.time)
@@ -82,6 +101,10 @@ def _explains(later: Clue, earlier: Clue) -> bool:
             return stalled or later.rule.cause is earlier.rule.cause
         case first, second:
             return second in _EXPLAINED_BY[first]
+
+
+def _waited_for_a_lost_peer(later: Clue, earlier: Clue) -> bool:
+    return (earlier.rule.cause, later.rule.cause) == (Cause.NETWORK, Cause.HANG)
 
 
 def _first_across_logs(firsts: list[Clue]) -> Clue:
@@ -100,7 +123,10 @@ def _first_across_logs(firsts: list[Clue]) -> Clue:
 
 
 def _precedes(clue: Clue, time: float | None) -> bool:
-    return clue.time is not None and time is not None and clue.time < time - _CLOCK_SKEW
+    if clue.time is None or time is None:
+        return False
+    longest = _LONGEST_CANCELLATION if clue.cancelled else _HALF_A_YEAR
+    return _CLOCK_SKEW < time - clue.time < longest
 
 
 def _reconsidered(first: Clue | None, doubtful: list[Clue]) -> Clue | None:

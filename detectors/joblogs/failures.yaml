@@ -44,7 +44,7 @@ node-failure:
     Node failure on (?P<host>[\w.-]+)
     DUE TO NODE FAILURE|\bState=NODE_FAIL
     node (?P<host>[\w.-]+) (is )?not responding, setting DOWN
-    has been marked dead because the detector has missed too many heartbeats
+    has been marked dead because the detector has missed too many heartbeats|because its node has died
 
 ecc:
   cause: hardware
@@ -77,6 +77,7 @@ gpu-lost:
     nvmlDeviceGetHandleBy\w+.*(failed: Unknown Error|NVML_ERROR_UNKNOWN)|NVMLError_(Unknown|GpuIsLost)
     RmInitAdapter failed|Timeout (after \d+s of )?waiting for RPC (response )?from GPU
     \bXid\b( \([^)]*\))?:? ?(48|62|64|74|79|94|95|119|120|140|143)\b
+    NVRM: Xid .*( Fatal +XC|to 0x\w+ \((GPU Reset|Node Reboot|Drain and Reset))
 
 gpu-unusable:
   cause: hardware
@@ -122,7 +123,7 @@ oom-kill:
   patterns: |
     Detected \d+ oom[-_]kill event|OOM ?Killed|invoked oom-killer|Out of memory: Kill
     srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: Out Of Memory
-    Exceeded (job|step) memory limit|exceeded (virtual )?memory limit|\bState=OUT_OF_MEMORY
+    Exceeded (job|step) memory limit|exceeded (virtual )?memory limit|\bState=OUT_OF_MEMORY|TERM_MEMLIMIT
     killed due to (the node running low on memory|memory pressure)|low on resource: memory
 
 gpu-oom:
@@ -132,9 +133,9 @@ gpu-oom:
   patterns: |
     \b(CUDA|HIP|XPU|NPU|GPU|Triton)\b.{0,40}out of memory|OutOfMemoryError|\bCUDA OOM\b
     (CUDA_ERROR_|hipError)OUT_?OF_?MEMORY|cudaErrorMemoryAllocation|HSA_STATUS_ERROR_OUT_OF_RESOURCES
-    (CU|HIP|ROC)\w+_STATUS_ALLOC(ATION)?_FAILED|Failed to CUDA (host )?(c|m)?alloc
+    (CU|HIP|ROC)\w+_STATUS_\w*ALLOC(ATION)?_FAILED|Failed to CUDA (host )?(c|m)?alloc
     RESOURCE_EXHAUSTED: (Out of memory|Failed to allocate)|OOM when allocating tensor
-    ran out of memory|No executable batch size found
+    ran out of memory|No executable batch size found|No available memory for the cache blocks
 
 locked-memory:
   cause: user
@@ -187,6 +188,7 @@ unreadable-checkpoint:
     mmap length is greater than file size|ReadError: (unexpected end of data|truncated)|Compressed file ended before
     BadZipFile|Bad CRC-32|(checkpoint|file) (\S+ )?(is|might be|appears to be) (corrupt|truncated|incomplete)
     Unable to (synchronously )?open file \((truncated file|file signature not found)|Parquet magic bytes not found
+    No such file or directory: \S+\.distcp|DATA_LOSS: Error reading
 
 storage-io:
   cause: storage
@@ -210,6 +212,7 @@ object-store:
     botocore\.exceptions\.(EndpointConnection|ReadTimeout|ConnectTimeout|ConnectionClosed|ResponseStreaming)Error
     Please reduce your request rate|S3UploadFailedError|AWS Error (NETWORK_CONNECTION|SLOW_DOWN|INTERNAL_FAILURE)
     google\.api_core\.exceptions\.(ServiceUnavailable|TooManyRequests|InternalServerError)
+    Failed to (down|up)load .*\b(s3|gs|oci|azure)://.* after \d+ (attempts|retries)
 
 # The scheduler
 
@@ -227,7 +230,7 @@ preemption:
     DUE TO (PREEMPTION|JOB REQUEUE)|this job is preempted|TERM_PREEMPT|PreemptionByScheduler
     Preempted (by|in order to|to accommodate)|\b(pod|job|instance|node) (\S+ )?(was|has been|is being) (preempted|evicted)
     spot (instance )?(interruption|termination) (notice|warning)|imminent node shutdown
-    Handling auto-requeue signal|handling SIGUSR1
+    Handling auto-requeue signal|handling SIGUSR1|Preemption detected
 
 # The fabric
 
@@ -294,6 +297,7 @@ wrong-command:
     can't open file '.*\[Errno|python[\d.]*: No module named|execve\(\): .*: (No such file|Permission denied)
     executable file not found in|exec format error|syntax error near unexpected token|: unbound variable
     Could not override '|Error: No such option
+    sbatch: error: .*Invalid (account|partition|qos|generic resource)
 
 interrupted:
   cause: user

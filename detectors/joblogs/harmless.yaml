@@ -29,17 +29,18 @@ start-up:
     Address family not supported by protocol
     hostname of the client socket cannot be retrieved
     The IPv[46] network addresses of .* cannot be retrieved
-    NCCL WARN .*(Could not find a path for pattern|Missing "|NUMA auto balancing|Failed to open lib(ibverbs|mlx5|nccl)|lib wrapper not initialized|Could not (open|enable P2P|find real path)|No device found|Only EFA provider|ibv_open_device failed|aws-ofi-nccl initialization failed|Failed to initialize (rdma|sendrecv)|Unknown command)
+    NCCL WARN .*(Could not find a path for pattern|Missing "|NUMA auto balancing|Failed to open lib(ibverbs|mlx5|nccl)|lib wrapper not initialized|Could not (open|enable P2P|find real path)|No device found|Only EFA provider|ibv_open_device failed|Unable to open device|aws-ofi-nccl initialization failed|Failed to initialize (rdma|sendrecv)|Unknown command)
     async (error )?event ?: *(port active|client reregistration|GID table change|LID change|SM change|communication established|P_Key change)
     Unable to register cu\w+ factory|Could not (load|dlopen) (dynamic library|some GPU)|TF-TRT Warning
     failed call to cuInit: CUDA_ERROR_NO_DEVICE|pip's dependency resolver does not
     df: .*\.triton/autotune
     cannot find -l(aio|cufile)|undefined reference to|collect2: error
+    PMIX ERROR: ERROR in file \S*gds_ds12
     Failed to load image Python extension
     libtinfo\.so.*no version information
     error: couldn't chdir to .*going to /tmp
     step creation (temporarily|still) disabled
-    (SLURM auto-requeueing enabled|Setting signal handlers|(install|register)(ed|ing)? .{0,30}handler)
+    (SLURM auto-requeueing enabled|Setting signal handlers|faulthandler (is )?enabled|(install|register)(ed|ing)? .{0,30}handler)
   unless: 'NCCL WARN (NET/IB ?: Got completion|Cuda failure)|Watchdog caught|(?-i:\wError:)'
 
 shutdown:

@@ -26,7 +26,8 @@ _RANKS = (
 _NCCL_HOST = re.compile(r"([A-Za-z\d][\w.-]{0,252}):\d+:\d+ \[\d+\] ")
 _NAMED_HOST = re.compile(r"\b(?:node|host|hostname): ([A-Za-z\d][\w.-]{0,252})")
 _STAMP = re.compile(
-    r"(?:\d{4}[-/](\d\d)[-/](\d\d)[T _]|\b[IWEF](\d\d?)(\d\d) )(\d\d):(\d\d):(\d\d(?:[.,]\d+)?)"
+    r"(?:(?<![\w/-])\d{4}[-/](\d\d)[-/](\d\d)[T _]"  # not as part of a file's name
+    r"|\b[IWEF](\d\d?)(\d\d) )(\d\d):(\d\d):(\d\d(?:[.,]\d+)?)"
 )
 _CREDENTIALS = re.compile(
     r"(?<=://)[^/\s@]+(?=@)|(?<=Bearer )[\w.~+/=-]{8,}"

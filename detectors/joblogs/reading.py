@@ -21,6 +21,7 @@ from detectors.joblogs.tracebacks import Traceback
 
 _STEP = re.compile(
     rb"loss['\"]?[ :=]+-?0|(?<![a-z_])(step|iter|iteration)[ :=\[]+0+ */ *0|^step[ :=]+0"
+    rb"|0 ?(sec|ms)/step|^(?!.*(load|fetch|map|generating)).*0%\|"
 )
 _STRUCTURE = (
     *(b"traceback", b'file "', b'file \\"', b"exception", b"logging error", b"error in atexit"),
@@ -88,8 +89,14 @@ class Reading:
             is_the_sites = any(rule.may_match(shape) for rule in self._site_rules)
             if step and not is_the_sites and len(self._plain_steps) < _MOST_SHAPES:
                 self._plain_steps.add(shape)
-        if step and raw != self._last_step:
-            self._last_step, self._finished = raw, False
+        if step:
+            self._step(raw)
+
+    def _step(self, raw: bytes) -> None:
+        # A progress bar that is drawn again at the same count shows no progress.
+        position = raw.rsplit(b" [", 1)[0] if b"%|" in raw else raw
+        if position != self._last_step:
+            self._last_step, self._finished = position, False
             if self._clues.kept:
                 self._clues.step(len(raw), time_of(raw.decode(errors="replace")))
 
@@ -128,7 +135,7 @@ class Reading:
         frame = (quote(traceback.frame),) if raised and traceback.frame else ()
         if raised or (traceback.open and rule.role is Role.EXCEPTION):
             logged = not traceback.open and "ERROR" in line
-            warning = not traceback.fatal or (logged and bool(_GOES_ON.search(line)))
+            warning = traceback.is_survived(rule) or (logged and bool(_GOES_ON.search(line)))
         else:
             warning = self._is_warning(line, rule)
         return Clue(

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from detectors.joblogs.clues import Clue
+from detectors.joblogs.rules import Rule
 
 _HEADER = re.compile(r"Traceback \(most recent call last\)")
 _FRAME = re.compile(r'( *)File ".*", line \d+(, in |$)')
@@ -47,11 +48,11 @@ class Traceback:
         found = _CLASS.match(message) if self.open and self.frame else None
         return bool(found and found[1])
 
+    def is_survived(self, rule: Rule) -> bool:
+        """Threads that die together mix their tracebacks, which leaves the last line on its own."""
+        last = None if self.open else self.raised
+        return not self.fatal or bool(last and last.warning and last.rule is rule)
+
     def close(self, raised: Clue | None) -> None:
-        self.open, self.fatal, self.chained, self.frame, self.raised = (
-            False,
-            True,
-            False,
-            "",
-            raised,
-        )
+        self.open = self.chained = False
+        self.fatal, self.frame, self.raised = True, "", raised

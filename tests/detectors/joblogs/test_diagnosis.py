@@ -65,6 +65,32 @@ def test_in_joined_logs_the_lines_own_times_beat_their_order():
     assert (found.cause, found.host) == (Cause.NETWORK, "n2")
 
 
+@pytest.mark.parametrize(
+    "log",
+    [
+        timeout() + "slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-03-01T02:10:09 ***",
+        timeout().replace("E301", "E1231") + "W0101 00:00:09.5 api.py:7] Received 15 death signal",
+        timeout() + "FileNotFoundError: [Errno 2] No such file: '/out/2026-02-01_10:00:00/a'",
+    ],
+    ids=["another zone", "new year", "a dated folder"],
+)
+def test_a_time_that_is_not_comparable_does_not_overturn_the_order(log):
+    assert diagnose({"log": log}).cause is Cause.HANG
+
+
+@pytest.mark.parametrize(
+    ("at", "cause"),
+    [
+        ("", Cause.NETWORK),
+        ("[2026-03-01 10:00:00] ", Cause.NETWORK),
+        ("[2026-03-01 10:10:00] ", Cause.HANG),
+    ],
+)
+def test_a_lost_peer_yields_to_a_timeout_only_if_that_came_no_later(at, cause):
+    lost = f"{at}n1:5:9 [0] NCCL WARN socketProgress: Connection closed by remote peer n2<4>\n"
+    assert diagnose({"log": lost + timeout(at="10:10:00")}).cause is cause
+
+
 def test_the_first_rank_to_time_out_is_named():
     log = timeout(9, "10:10:30") + timeout(4, "10:10:00") + timeout(5, "10:10:40")
     assert diagnose({"log": log}).rank == 4
