@@ -39,6 +39,7 @@ FAULTS = (
         r"[Oo]ut of memory(?: \(\w+\))?: Kill(?:ed)? process \d",
         r" invoked oom-killer: ",
         r"oom-kill:constraint=",
+        r"^Killed process \d+ .{0,40}total-vm:",
     ),
     _fault(
         "gpu_lost", "fatal", "reboot", "GPU fell off the bus",
@@ -99,7 +100,8 @@ FAULTS = (
     ),
     _fault(
         "amdgpu uncorrectable", "fatal", "reset-gpu", "uncorrectable error in an AMD GPU",
-        r"amdgpu.{0,60}uncorrectable hardware error ?\(",
+        r"(?:amdgpu|\[drm).{0,60}uncorrectable hardware error ?\(",
+        r"amdgpu.{0,60}Uncorrectable error detected in ",
         rf"amdgpu.{{0,80}}{_NOT_ZERO}uncorrectable hardware errors? detected",
         r"amdgpu.{0,60}[Pp]oison is consumed",
     ),
@@ -130,8 +132,9 @@ FAULTS = (
         r"Machine Check(?: Exception| Event)?: +\w+ Bank \d+: [abef][0-9a-f]{15}\b",
         r"\[Hardware Error\]: (?:Uncorrected|System Fatal error|Machine check: )",
         r"Uncorrected hardware memory error",
-        r"Memory failure: 0x[0-9a-f]+: ",
-        r"MCE: Killing .{0,40} due to hardware memory corruption",
+        # Retiring a page after corrected errors can fail under the same heading.
+        r"Memory failure: 0x[0-9a-f]+: (?!unhandlable page)",
+        r"MCE(?: 0x[0-9a-f]+)?: Killing .{0,40} due to hardware memory corruption",
         r"Kernel panic - not syncing: Fatal (?:local )?(?i:machine check)",
     ),
     _fault(
@@ -153,7 +156,8 @@ FAULTS = (
 SPEAKERS = (
     r"NVRM: |nvidia-nvswitch\d*: |SXid \(|amdgpu[ :]|\[drm[]:]|AER: |DPC: "
     r"|(?:infiniband )?mlx[45]_|Port module event|NETDEV WATCHDOG: |(?:nfs4?|NFS): server "
-    r"|(?:Memory cgroup o|O)ut of memory|oom-kill:|EDAC |(?:mce|MCE|core|Memory failure): "
+    r"|(?:Memory cgroup o|O)ut of memory|oom-kill:|Killed process \d"
+    r"|EDAC |(?:mce|MCE|MCE 0x[0-9a-f]+|core|Memory failure): "
     r"|(?:\{\d+\})?\[Hardware Error\]|Machine check events|Uncorrected hardware|Kernel panic - "
     rf"|[\w-]{{1,32}}+ {PCI}\.[0-7][ :]"
 )

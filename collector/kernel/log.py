@@ -44,7 +44,7 @@ def read_kernel_log(
     reading = _Reading(node)
     lines = chain.from_iterable(map(tidy_lines, text_blocks(stream, name)))
     reading.read(_entries(lines, calendar))
-    if not reading.lines and not reading.quoted:
+    if not (reading.lines or reading.quoted or reading.dated):
         raise UnrecognisedError(
             f"{name}: no line in it is from the kernel. Save the output of `dmesg` or "
             "`journalctl -k`, as root."
@@ -129,12 +129,13 @@ class _Reading:
     def __init__(self, node: str) -> None:
         self._node = node
         self.hosts = {node: _Host(node)}
-        self.lines = self.damaged = self.quoted = 0
+        self.lines = self.damaged = self.quoted = self.dated = 0
 
     def read(self, entries: Iterable[Entry]) -> None:
         host = self.hosts[self._node]
         for entry in entries:
             self.damaged += entry.damaged
+            self.dated += entry.timed
             if "Xid" in entry.text and only_quotes_an_xid(entry):
                 self.quoted += entry.repeats
             if not entry.from_kernel:
@@ -172,6 +173,8 @@ def _with_losses_named(events: list[Event]) -> list[Event]:
 
 
 def _notes(reading: _Reading, calendar: Calendar, events: list[Event]) -> Iterator[str]:
+    if not reading.lines:
+        yield "no line in it is from the kernel, so it says nothing about any node's health"
     if any(event.approximate for event in events):
         yield "times are approximate, counted back from when the file was last changed"
     if calendar.doubts_year:

@@ -7,8 +7,9 @@ from collector.kernel.dates import Calendar
 from collector.kernel.faults import SPEAKERS
 
 OPENING = re.compile(
-    rf"{SPEAKERS}|nvme nvme\d"
-    r"|nvidia-(?:nvlink|modeset|uvm)|Linux version \d|XFS \(|EXT4-fs |IPv6: |ACPI: |usb \d+-\d"
+    rf"{SPEAKERS}|nvme nvme\d|nvidia-(?:nvlink|modeset|uvm|peermem)"
+    r"|watchdog: BUG: |INFO: task \S+:\d+ blocked"
+    r"|Linux version \d|XFS \(|EXT4-fs |IPv6: |ACPI: |usb \d+-\d"
 )
 """Words that only a kernel message starts with. They tell one from a host's or a program's name."""
 
@@ -23,7 +24,7 @@ _LOG_LINE = (
 )
 
 # node7: …    syslog.1:204:…
-_PDSH = rf"(?P<relay>{_HOST}): (?<!kernel: )(?<!kern: )(?<!NVRM: )(?<!mce: )(?<!amdgpu: )"
+_PDSH = rf" *(?P<relay>{_HOST}): (?<!kernel: )(?<!kern: )(?<!NVRM: )(?<!mce: )(?<!amdgpu: )"
 _GREP = r"(?!\d{4}-\d\d-\d\dT\d\d:)[\w./-]++:(?:\d++:)?(?! )"
 # 4,8122,912455301152,-;…
 _KMSG = r"(?P<kmsg>\d{1,4}),(?P<sequence>\d{1,20}),(?P<micros>\d{1,16}),[-c+][^;]*+;"
@@ -32,8 +33,10 @@ _LEVEL = (
     r"<(?P<priority>\d{1,4})>(?:1 )?|(?P<facility>[a-z]{3,8}+\d?) *: *"
     r"(?:emerg|alert|crit|err|warn|warning|notice|info|debug) *: "
 )
-# [  212.604118]    [  +0.000003]
-_UPTIME = rf" *\[ *(?:(?P<uptime>{_SECONDS}){_SINCE_LAST}|[+<] *(?P<delta>{_SECONDS})>?) *\] ?"
+# [  212.604118]    [  +0.000003]    [...]
+_UPTIME = (
+    rf" *\[ *(?:(?P<uptime>{_SECONDS}){_SINCE_LAST}|[+<] *(?P<delta>{_SECONDS})>?|\.\.\.) *\] ?"
+)
 # [Tue Mar  4 02:41:17 2025]    [Mar 4 02:41]    kwi 22 10:31:08    2025-03-04T02:41:17+01:00
 _WALL = (
     rf"(?P<bracket> *\[)?(?P<stamp>{_STAMP})(?::(?P<seconds>\d\d(?:[.,]\d{{1,9}})?))?"

@@ -15,9 +15,11 @@ _BANNERS = re.compile(
 )
 _DMESG_TIME = re.compile(
     r"\d,\d+,\d+,[-c+]|\[[ +<]*\d+\.\d{6}[] >]|T\d\d:\d\d:\d\d,\d{6}[+-]"
-    r"|\[[^]]{6,24} \d\d:\d\d:\d\d \d{4}\] (?:\[drm|[^[:]{1,60}: )"
+    r"|\[[^]]{6,24} \d\d:\d\d:\d\d \d{4}\] (?:\[drm|[^[])|\[\w{3,5} ?\d\d? \d\d:\d\d\] "
 )
-_SYSLOG_PREFIX = re.compile(r":\d\d\S* [\w.-]+ (?:systemd|sshd|rsyslogd|CRON|kubelet)\S*: ")
+_SYSLOG_PREFIX = re.compile(
+    r":\d\d\S* [\w.-]+ (?:(?:systemd|sshd|rsyslogd|CRON|kubelet)\S*|[a-z][\w.-]*\[\d+\]): "
+)
 
 
 def looks_like_kernel_log(head: bytes) -> bool:

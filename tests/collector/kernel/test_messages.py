@@ -67,8 +67,13 @@ FAULTS = {
     "Memory failure: 0x3710b3: recovery action for dirty LRU page: Recovered": (
         "memory uncorrected fatal"
     ),
+    "MCE 0x3710b3: Killing a:4 due to hardware memory corruption": "memory uncorrected fatal",
+    "Killed process 4 (python3) total-vm:9120kB, anon-rss:8000kB": "oom application",
+    "[drm] uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT)": "amdgpu uncorrectable fatal",
+    f"{AMD} Uncorrectable error detected in UMC inst: 1": "amdgpu uncorrectable fatal 0000:46:00",
 }
 HARMLESS = [
+    "Memory failure: 0x3710b3: unhandlable page.",
     "r8169 0000:06:00.0 eth0: RTL8168h/8111h, XID 541, IRQ 79",
     "NVRM: GPU at PCI:0000:3b:00: GPU-00000001-1111-2222-3333-000000000001",
     "NVRM: nvCheckOkFailedNoLog: Check failed: Out of memory [NV_ERR_NO_MEMORY] (0x00000051)",

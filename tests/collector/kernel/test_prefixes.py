@@ -254,12 +254,37 @@ def test_other_text_is_not_a_kernel_log(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["-- No entries --", "Mar  4 02:41:17 n7 systemd[1]: Started Session 4.\n  more"]
+    "text",
+    [
+        "[Tue Mar  4 02:41:17 2025] python3[41]: segfault at 0 ip 7f10 sp 7ffd error 4",
+        "[Tue Mar  4 02:41:17 2025] Process accounting resumed",
+        "[Mar 4 02:41] perf: interrupt took too long",
+        "[Mar14 02:41] perf: interrupt took too long",
+        "INFO: task python3:41 blocked for more than 120 seconds.",
+        "Mar  4 02:41:17 n7 nv-fabricmanager[41]: Started",
+    ],
 )
-def test_a_system_log_without_the_kernels_lines_is_not_called_healthy(text):
+def test_a_short_log_without_a_fault_is_still_read(text):
     assert looks_like_kernel_log(text.encode())
+    assert not read(text).events
+
+
+@pytest.mark.parametrize("prefix", ["[...] n7 kernel: ", "  n7: [Tue Mar  4 02:41:17 2025] "])
+def test_an_elided_time_or_a_padded_label_hides_no_fault(prefix):
+    events = read(f"{prefix}EDAC MC1: 1 UE memory read error on DIMM_A1").events
+    assert [(event.node, event.topic) for event in events] == [("n7", "uncorrected")]
+
+
+def test_a_system_log_without_the_kernels_lines_vouches_for_no_node():
+    log = read("Mar  4 02:41:17 n7 systemd[1]: Started Session 4.\n  more")
+    assert not log.nodes
+    assert "no line in it is from the kernel" in log.notes[0]
+
+
+def test_an_empty_journal_is_refused():
+    assert looks_like_kernel_log(b"-- No entries --")
     with pytest.raises(InputError, match=r"kern\.log: no line in it is from the kernel"):
-        read(text)
+        read("-- No entries --")
 
 
 def test_a_line_past_the_limit_is_refused():
