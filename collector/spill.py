@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from math import lcm
 from tempfile import SpooledTemporaryFile, gettempdir
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -97,7 +98,8 @@ class Spill:
     def _read(self, batch: _Batch, first: int, last: int) -> Samples:
         low, high = np.searchsorted(batch.slots, [first, last + 1])
         start, stop, size = (int(batch.starts[at]) for at in (low, high, -1))
-        fields, position = [], batch.position
+        fields: list[NDArray[Any]] = []
+        position = batch.position
         for kind in _FIELDS:
             width = np.dtype(kind).itemsize
             self._file.seek(position + start * width)
@@ -106,4 +108,4 @@ class Spill:
         series, offsets, values = fields
         slots = batch.slots[low:high].astype(np.int64) * self._slot
         times = np.repeat(slots, np.diff(batch.starts[low : high + 1])) + offsets
-        return Samples(series, times, values)  # type: ignore[arg-type]
+        return Samples(series, times, values)

@@ -26,7 +26,7 @@ def log_scale(values: Numbers, signals: Sequence[Signal], axis: int) -> Numbers:
 
 
 def robust_z(difference: Numbers, median_deviation: Numbers) -> Numbers:
-    return difference / np.maximum(_MAD_TO_SIGMA * median_deviation, _LEAST_SPREAD)
+    return np.asarray(difference / np.maximum(_MAD_TO_SIGMA * median_deviation, _LEAST_SPREAD))
 
 
 def discoveries(z: Numbers, samples: Indexes, tests: int) -> Numbers:

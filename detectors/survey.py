@@ -37,11 +37,12 @@ def survey(seen: Seen, fresh: Telemetry, judged_until: float, limits: Limits) ->
     for sign in list(_from_summaries(seen, fresh, judged_until, limits, work, signs)):
         signs[sign.time].append(sign)
     moments: dict[float, list[Change]] = defaultdict(list)
-    for change in (
+    found: list[Change] = [
         *changes.reboots(seen, work),
         *changes.gauge_changes(seen),
         *changes.rises(seen, fresh),
-    ):
+    ]
+    for change in found:
         moments[change.time].append(change)
     return Survey(signs, moments)
 

@@ -29,7 +29,7 @@ def lost_gpu(seen: Seen, limits: Limits) -> Iterator[Claim]:
     suspects = (odd_one & ~had.get("gpu_memory_used", memory))[seen.new]
     for name, mask in sampled.items():
         suspects |= had[name][seen.new] & ~mask[seen.new] & seen.gpus_report[seen.new]
-    nodes = suspects.any(axis=(0, 2))
+    nodes = np.asarray(suspects.any(axis=(0, 2)))
     if not nodes.any():
         return
     sampled = {name: mask[:, nodes] for name, mask in sampled.items()}

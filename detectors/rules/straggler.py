@@ -41,9 +41,12 @@ def straggler(
         return
     share = level / only(seen.usual, seen.usual > _IDLE)[..., 1:]
     peers_share = seen.peers(share)
-    slowed = (peers_share < limits.slowed_share).all(axis=0)[:, :, 0]
-    flat_out = (harder & (share * limits.slowed_share >= peers_share)).all(axis=0)[:, :, 0] & slowed
-    named = _named(seen, flat_out.any(axis=1), has_cause & slowed.any(axis=1))
+    slowed = np.asarray((peers_share < limits.slowed_share).all(axis=0))[:, :, 0]
+    keeps_up = harder & (share * limits.slowed_share >= peers_share)
+    flat_out = np.asarray(keeps_up.all(axis=0))[:, :, 0] & slowed
+    named = _named(
+        seen, np.asarray(flat_out.any(axis=1)), np.asarray(has_cause & slowed.any(axis=1))
+    )
 
     for index in np.flatnonzero(named | harder[-1].any(axis=(1, 2))).tolist():
         node, works_on = seen.nodes[index], bool(flat_out[index].any())

@@ -83,7 +83,7 @@ class _Test:
 
     @cached_property
     def _worth_testing(self) -> Mask:
-        return _together(known(self._z).any(axis=2), self.signals, self.limits)
+        return _together(np.asarray(known(self._z).any(axis=2)), self.signals, self.limits)
 
     @cached_property
     def _real(self) -> Mask:

@@ -105,9 +105,8 @@ class Work:
     @cached_property
     def _job_still(self) -> Mask:
         """Nothing computes, as in an evaluation, and nothing is saved or loaded."""
-        return (
-            (self.job_size > 0) & ~self.job_works & (self.count_in_job(self._io > BULK_BYTES) == 0)
-        )
+        no_bulk_io = self.count_in_job(self._io > BULK_BYTES) == 0
+        return np.asarray((self.job_size > 0) & ~self.job_works & no_bulk_io)
 
     @cached_property
     def job_spins(self) -> Mask:

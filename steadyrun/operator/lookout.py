@@ -23,7 +23,6 @@ from steadyrun.store import checkpoints, fleet, incidents
 from steadyrun.store.database import Store
 
 _SAVE_EVERY = 600
-_LONGEST_CATCH_UP = 6 * 3600
 # While we catch up, an exclusion this recent cannot have been overtaken by unread samples.
 _FRESH = 300
 # Samples from just after a node joined may still be those of the machine that had its name.
@@ -75,8 +74,7 @@ class Lookout:
             return cls(settings, memory, incidents.open_incidents(session))
 
     def reads_from(self, now: float) -> float:
-        resume_from = self.judge.resume_from or now - self.judge.window
-        return max(resume_from, now - _LONGEST_CATCH_UP)
+        return self.judge.resume_from or now - self.judge.window
 
     def learn(self, snapshot: Snapshot, history: History, now: float) -> None:
         """What the scheduler knows. It stands until the next snapshot that can be had."""

@@ -143,7 +143,7 @@ def _operation(name: str, steady: Values, checkpoint: Traffic, jitter: Values) -
     round_trips = small * np.float32(USUAL_ROUND_TRIP) + checkpoint.round_trip / REQUEST_BYTES
     requests = small + np.ceil(checkpoint.bytes / REQUEST_BYTES)
     queued = requests * _QUEUE_TIME + checkpoint.queue_time / REQUEST_BYTES
-    return _timed(name, requests, round_trips * jitter, queued)
+    return _timed(name, requests, np.asarray(round_trips * jitter), queued)
 
 
 def _timed(name: str, requests: Values, round_trips: Values, queued: Values) -> Samples:

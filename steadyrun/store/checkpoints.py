@@ -1,7 +1,7 @@
 """Checkpoints, and apart from them their profiles, so that a year's list stays quick."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -75,10 +75,11 @@ def read_checkpoints(
     if job is not None:
         query = query.where(table.c.job == storable(job))
     rows = session.connection().execute(query.order_by(table.c.started_at.desc()).limit(limit))
+    make: Callable[..., Checkpoint] = Checkpoint
     kinds = {kind.value: kind for kind in CheckpointKind}
     bottlenecks = {bottleneck.value: bottleneck for bottleneck in Bottleneck}
     return [
-        Checkpoint(key, name, kinds[kind], *figures, bottlenecks[verdict], share, asynchronous)
+        make(key, name, kinds[kind], *figures, bottlenecks[verdict], share, asynchronous)
         for key, name, kind, *figures, verdict, share, asynchronous in reversed(rows.all())
     ]
 

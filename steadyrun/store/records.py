@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter
 from sqlalchemy import JSON, Table, select
@@ -32,7 +32,7 @@ def save(session: Session, table: type[RecordRow], record: object, **columns: ob
 
 
 def to_row(table: type[RecordRow], record: object, **columns: object) -> dict[str, Any]:
-    fields = _adapter(type(record)).dump_python(record, warnings=False)
+    fields = _adapter(cast(type, type(record))).dump_python(record, warnings=False)
     fields = json.loads(json.dumps(fields, default=_as_json))
     names = table_of(table).columns.keys()
     row = {name: fields.pop(name) for name in names if name in fields} | columns
@@ -57,7 +57,7 @@ def load(
 ) -> list[T]:
     query = select(table_of(table)).where(*where).order_by(*order_by).limit(limit)
     rows = session.connection().execute(query).mappings()
-    validate = _adapter(kind).validate_python
+    validate = _adapter(cast(type, kind)).validate_python
     return [validate({**row, **row["details"]}) for row in rows]
 
 
