@@ -12,6 +12,9 @@ from detectors.signs import Sign, sign_of
 # A state that is seen to be over is over. Other symptoms come and go with the load.
 _STATES = (Kind.GPU_LOST, Kind.SILENT, Kind.LINK_DOWN, Kind.ROW_REMAP, Kind.HANG, Kind.NFS_HUNG)
 _STATE_CLEARS_AFTER = 60
+_STATE_SAMPLES = 3
+# A symptom needs several signals in one row, and at a slow scrape three rows may each lack one.
+_SYMPTOM_SAMPLES = 6
 
 Observed = Callable[[str, Kind], bool]
 """Whether a row holds samples of a node that could show this kind of finding."""
@@ -105,8 +108,9 @@ class Ledger:
                 return False
             if node is None or observed(node, kind):
                 standing.clean_for += elapsed
-            needed = _STATE_CLEARS_AFTER if kind in _STATES else self._limits.clear_after
-            return standing.clean_for >= max(needed, 3 * step)
+            if kind in _STATES:
+                return standing.clean_for >= max(_STATE_CLEARS_AFTER, _STATE_SAMPLES * step)
+            return standing.clean_for >= max(self._limits.clear_after, _SYMPTOM_SAMPLES * step)
 
         for episode in self.book.open_episodes():
             node = episode.subject if episode.scope is Scope.NODE else None

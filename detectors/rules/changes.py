@@ -9,13 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from collector.telemetry import NO_JOB, Telemetry
-from detectors.arrays import carried, known
+from detectors.arrays import Mask, carried, known, only
 from detectors.marks import Mark
 from detectors.needs import NVLINK_RETRAINS, UNCORRECTABLE
 from detectors.rules.work import Work
 from detectors.seen import RECENTLY, Seen
 
 _COUNTED = (*UNCORRECTABLE, *NVLINK_RETRAINS, "remapped_rows_correctable", "link_downs")
+_LIFETIME = ("ecc_uncorrected_lifetime", "remapped_rows_uncorrectable", "remapped_rows_correctable")
 _GAUGE_GONE_SAMPLES = 10
 _BOOT_TIME_JITTER = 120
 # With samples further apart than this, a node may have been drained between two of them.
@@ -56,16 +57,21 @@ Change = Rise | GaugeChange | Reboot
 
 
 def rises(seen: Seen, fresh: Telemetry) -> Iterator[Rise]:
+    # A reboot takes the links down, resets the GPUs, and may bring others with their own totals.
+    explained = dict.fromkeys(_LIFETIME, _first_since_boot(seen, "gpus' boot", seen.gpus_report))
+    explained["link_downs"] = _first_since_boot(seen, "ports' boot", seen.host_reports)
     for signal in seen.present(_COUNTED):
         if signal not in fresh.series or not (fresh.increase(signal) >= 0.5).any():
             continue
         increase, devices = fresh.increase(signal), fresh.devices(signal)
+        places = {name: place for place, name in enumerate(seen.telemetry.nodes)}
         for row, node, device in np.argwhere(increase >= 0.5).tolist():
             time, name = float(fresh.times[row]), fresh.nodes[node]
             rise = Rise(
                 time, name, signal, devices[device], round(float(increase[row, node, device]))
             )
-            if not _was_replaced(seen, rise):
+            rebooted = signal in explained and explained[signal][row, places[name], 0]
+            if not rebooted and not _was_replaced(seen, rise):
                 yield rise
 
 
@@ -106,19 +112,22 @@ def gauge_changes(seen: Seen) -> Iterator[GaugeChange]:
         yield GaugeChange(time, nodes[node], gpus[gpu], old, new, is_first, still_shown)
 
 
-def reboots(seen: Seen, work: Work) -> Iterator[Reboot]:
+def _first_since_boot(seen: Seen, mark: str, reports: Mask) -> Mask:
+    """In the new rows: where a node reports, and has booted since it last did."""
     if not seen.has("uptime"):
-        return
+        return np.zeros(reports[seen.new].shape, bool)
     nodes = seen.telemetry.nodes
     booted = seen.times[seen.new, None, None] - seen["uptime"][seen.new]
-    boots = carried(seen.marks.recall("boot", nodes, ("",)), booted)
-    seen.marks["boot"] = Mark(nodes, ("",), boots[-1])
-    later = np.diff(boots, axis=0) > _BOOT_TIME_JITTER + seen.telemetry.step
-    for new_row, node, _ in np.argwhere(later).tolist():
-        time, booted_at = (
-            float(seen.times[seen.first_new + new_row]),
-            float(booted[new_row, node, 0]),
-        )
+    boots = carried(seen.marks.recall(mark, nodes, ("",)), only(booted, reports[seen.new]))
+    seen.marks[mark] = Mark(nodes, ("",), boots[-1])
+    return np.asarray(np.diff(boots, axis=0) > _BOOT_TIME_JITTER + seen.telemetry.step)
+
+
+def reboots(seen: Seen, work: Work) -> Iterator[Reboot]:
+    nodes = seen.telemetry.nodes
+    for new_row, node, _ in np.argwhere(_first_since_boot(seen, "boot", seen.reports)).tolist():
+        time = float(seen.times[seen.first_new + new_row])
+        booted_at = time - float(seen["uptime"][seen.first_new + new_row, node, 0])
         before = (seen.times < min(time, booted_at)) & (seen.times >= time - seen.span(RECENTLY))
         rows = np.flatnonzero(before & seen.gpus_report[:, node, 0])[-1:]
         in_job = (seen.jobs[rows, node] != NO_JOB).any()

@@ -95,6 +95,8 @@ def held_clock(seen: Seen, limits: Limits) -> Iterator[Claim]:
         return
     siblings = seen.siblings(only(working, lagging))
     capped = power > _MORE_POWER * seen.siblings(only(power, busy & lagging))
+    # Far below its peak it is not capped: its siblings draw less because they wait for it.
+    capped &= ~(power < _NEAR_PEAK_POWER * seen.peak("gpu_power"))
     capped |= _reason(seen, _POWER_CAP_REASON) & (power >= _NEAR_PEAK_POWER * highest(power))
     core = seen["gpu_temperature"]
     hot = (core >= limits.hot_celsius) | (

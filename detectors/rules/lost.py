@@ -34,9 +34,10 @@ def lost_gpu(seen: Seen, limits: Limits) -> Iterator[Claim]:
         return
     sampled = {name: mask[:, nodes] for name, mask in sampled.items()}
     had = {name: mask[:, nodes] for name, mask in had.items()}
+    busy = seen["gpu_utilization"][:, nodes] >= limits.busy_percent
     # The fewer fields an exporter has, the more samples it takes to be sure.
     for span in sorted({seen.span(limits.lost_for, count) for count in (2, 3, _MISSED_SAMPLES)}):
-        yield from _lost_for(span, seen, nodes, sampled, had, odd_one[:, nodes])
+        yield from _lost_for(span, seen, nodes, sampled, had, odd_one[:, nodes], busy)
 
 
 def _lost_for(
@@ -46,6 +47,7 @@ def _lost_for(
     sampled: Mapping[str, Mask],
     had: Mapping[str, Mask],
     odd_one: Mask,
+    busy: Mask,
 ) -> Iterator[Claim]:
     """The masks hold only the columns of `nodes`."""
     reports = seen.gpus_report[:, nodes]
@@ -60,7 +62,9 @@ def _lost_for(
         return
     samples = np.minimum(seen.total(reports, span), span / seen.telemetry.step + 1)
     whole_span = seen.total(reports, 2 * span) > seen.total(reports, span - 0.01)
-    frozen = _frozen(seen, nodes, span)
+    # An idle GPU's readings can stand still for hours, so it must also have stopped answering.
+    mute = _mute(lacking, had) & ~(seen["gpu_energy"][:, nodes] > 0)
+    frozen = _frozen(seen, nodes, span) & (busy | mute)
     vanished = (seen.total(seen.gpu_answers[:, nodes], span) == 0) & (dropped > 0)
     unlike_siblings = (dropped >= _MANY_FIELDS) & any_device(
         seen.gpu_answers[:, nodes] & (dropped == 0)
@@ -70,7 +74,7 @@ def _lost_for(
     holds[:, nodes] = sure & (frozen | (vanished | unlike_siblings) & (samples >= 3))
     # GPUs that merely vanish from many nodes at once may be a rollout; frozen ones are not.
     own[:, nodes] = frozen
-    stays[:, nodes] = missing >= np.minimum(_MANY_FIELDS, np.maximum(dropped, 1))
+    stays[:, nodes] = (missing > 0) & (mute | frozen | vanished | unlike_siblings)
 
     def evidence(at: At) -> str:
         here = (at[0], int(nodes[: at[1]].sum()), at[2])
@@ -97,8 +101,15 @@ def _lost_for(
     )
 
 
+def _mute(lacking: Mapping[str, Mask], had: Mapping[str, Mask]) -> Mask:
+    """Most of what only the GPU itself can tell is gone. New counters in an exporter drop a few."""
+    queried = [name for name in QUERIED_FIELDS if name in lacking]
+    expected = np.sum([had[name] | lacking[name] for name in queried], axis=0)
+    return np.asarray(2 * np.sum([lacking[name] for name in queried], axis=0) > expected)
+
+
 def _frozen(seen: Seen, nodes: Mask, span: float) -> Mask:
-    """A working GPU's power never stands still to the last digit, even when it is idle."""
+    """A busy GPU's power never stands still to the last digit."""
     same, moved = (np.zeros(seen.gpu_answers[:, nodes].shape, bool) for _ in range(2))
     for name in seen.present(LIVE_FIELDS):
         values = seen[name][:, nodes]

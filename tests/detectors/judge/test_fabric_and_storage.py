@@ -25,6 +25,11 @@ def test_a_link_that_goes_down_three_times_in_an_hour_is_flapping():
     )
 
 
+def test_links_that_go_down_with_each_reboot_do_not_flap():
+    fleet = drop_link(Fleet().idle(0), 0, 10, 20, 30)
+    assert fleet.reboot(0, 10).reboot(0, 20).reboot(0, 30).incidents() == []
+
+
 def test_a_kernel_log_shows_a_flapping_link_too():
     events = [link(minute + up / 10, up) for minute in (1, 5, 9) for up in (False, True)]
     assert Fleet().verdicts(events) == [("n0", "link-flap", "exclude")]

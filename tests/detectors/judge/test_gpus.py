@@ -55,6 +55,30 @@ def test_an_exporter_that_drops_fields_of_living_gpus_loses_none():
     assert Fleet().drop(QUERIED, since=20).incidents() == []
 
 
+def at_rest():
+    """Real A100s without work show the same power, to the last digit, for hours."""
+    fleet = Fleet(nodes=1).idle().set("gpu_power", 59.7).set("gpu_temperature", 21)
+    return fleet.set("gpu_energy", 59.7)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [["gpu_utilization"], ["gpu_energy"], [name for name in QUERIED if name != "gpu_energy"]],
+)
+def test_an_exporter_that_drops_fields_of_resting_gpus_loses_none(fields):
+    assert at_rest().drop(fields, since=20).incidents() == []
+
+
+def test_a_resting_gpu_that_stops_answering_is_lost():
+    assert at_rest().drop(QUERIED, since=20).verdicts() == [("n0", "gpu-lost", "exclude")]
+
+
+def test_a_lost_gpu_is_back_though_its_exporter_now_has_a_field_less():
+    fleet = Fleet(nodes=1).lose_gpu(since=20, until=30).drop(["pcie_replays"], since=30)
+    (incident,) = fleet.incidents()
+    assert minutes(incident.ended_at) == 31
+
+
 def test_a_hot_gpu_that_has_lost_clock_speed_is_excluded_at_the_next_checkpoint():
     (incident,) = Fleet().throttle(since=20).incidents()
     assert (incident.kind, minutes(incident.onset), minutes(incident.exclude_at)) == (
@@ -80,6 +104,12 @@ def test_hot_memory_throttles_too():
     ]
 
 
+def test_a_throttled_gpu_stays_excluded_through_a_few_missing_readings_at_a_slow_scrape():
+    fleet = Fleet(nodes=1, minutes=300, step=600).throttle(since=20)
+    (incident,) = fleet.drop(["sm_clock"], since=100, until=140, device=1).incidents()
+    assert (incident.kind, incident.ended_at) == ("thermal", None)
+
+
 def test_heat_alone_or_a_short_throttle_is_no_fault():
     assert Fleet().set("gpu_temperature", 86, since=20).incidents() == []
     assert Fleet().throttle(since=20, until=24).incidents() == []
@@ -94,6 +124,16 @@ def test_a_hot_gpu_at_its_power_cap_is_no_fault():
 def test_a_clock_held_below_its_siblings_excludes():
     (incident,) = Fleet().set("sm_clock", 1100, since=20, device=3).incidents()
     assert (incident.kind, minutes(incident.exclude_at)) == ("held-clock", 25)
+
+
+def test_a_slow_gpu_that_outdraws_its_siblings_is_held_only_if_far_below_its_peak():
+    def slow_at(watts):
+        fleet = Fleet().set("gpu_power", 280, since=20, jitter=0.02)
+        fleet.set("gpu_power", watts, since=20, device=3, jitter=0.02)
+        return fleet.set("sm_clock", 1100, since=20, device=3).verdicts()
+
+    assert slow_at(380) == [("n0", "held-clock", "exclude")]
+    assert slow_at(620) == []
 
 
 def test_an_idle_gpus_low_clock_is_no_fault():
@@ -126,6 +166,16 @@ def test_an_uncorrectable_error_excludes_but_an_old_count_does_not():
     assert fleet.incidents() == []
     (incident,) = fleet.set("ecc_uncorrected_lifetime", 5, since=20, device=1).incidents()
     assert (incident.kind, minutes(incident.exclude_at)) == ("ecc", 20)
+
+
+def test_the_totals_of_a_gpu_that_was_swapped_in_are_no_news_but_its_next_error_is():
+    fleet = Fleet(nodes=1, minutes=120).idle().set("remapped_rows_uncorrectable", 0)
+    fleet.set("remapped_rows_uncorrectable", 1, since=80, device=1)
+    fleet.set("remapped_rows_uncorrectable", 2, since=100, device=1)
+    fleet.set("remapped_rows_correctable", 9, since=80, device=1)
+    fleet.drop(["gpu_power", "gpu_temperature", "sm_clock", "gpu_utilization"], 0, 10, 80)
+    (incident,) = fleet.drop(QUERIED[:3], 0, 10, 80).reboot(0, 40).incidents()
+    assert (incident.kind, minutes(incident.detected_at)) == ("ecc", 100)
 
 
 def test_rows_that_keep_being_remapped_are_a_watch_however_slowly():
