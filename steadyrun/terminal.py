@@ -37,4 +37,7 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
         table.add_column(column, overflow="fold")
     for row in rows:
         table.add_row(*(Text(inert(str(cell))) for cell in row))
-    Console(width=None if sys.stdout.isatty() else _WIDTH_WHEN_PIPED).print(table)
+    console = Console(width=None if sys.stdout.isatty() else _WIDTH_WHEN_PIPED)
+    with console.capture() as drawn:
+        console.print(table)
+    print(*(line.rstrip() for line in drawn.get().splitlines()), sep="\n")

@@ -87,3 +87,8 @@ def test_input_with_nothing_to_judge_is_an_error_and_never_healthy(steadyrun, tm
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.startswith("error: input")
     assert done.stderr.count("\n") == 1
+
+
+def test_a_syslog_without_kernel_lines_is_not_called_healthy(steadyrun, tmp_path):
+    (tmp_path / "auth.log").write_text("Mar  4 09:15:40 gpu1 sshd[1]: Accepted publickey\n")
+    assert steadyrun("scan", "auth.log").stdout.startswith("Nothing was judged")
