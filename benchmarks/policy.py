@@ -115,7 +115,7 @@ def compare(pool: ProcessPoolExecutor) -> None:
 
 def vary_assumptions(pool: ProcessPoolExecutor) -> None:
     varied = {name: Case(assume=Assumptions(**values)) for name, values in ASSUMPTIONS.items()}
-    varied |= {f"{spares} spares": Case(spares=spares) for spares in (1, 6)}
+    varied |= {f"spares: {spares}": Case(spares=spares) for spares in (1, 6)}
     cases = [replace(case, recovery=each) for case in varied.values() for each in Recovery]
     found = (f"{goodput(one):.1f}% / {success(one):.0f}%" for one in pool.map(years, cases))
     rows = [(name, *(next(found) for _ in Recovery)) for name in varied]

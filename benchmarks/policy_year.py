@@ -266,10 +266,10 @@ class Year:
                 self._once(one.probation_until)
                 if not self.job.live_run:
                     self._once(one.stage_since + self.policy.shortest_probation)
-            elif one.stage is NodeStage.NEEDS_PERSON and one.id not in self.expected:
-                self.expected.add(one.id)
+            elif one.stage is NodeStage.NEEDS_PERSON and one.mark not in self.expected:
+                self.expected.add(one.mark)
                 self.agenda.after(
-                    self.assume.offender_waits, partial(self._release, one.node, one.id)
+                    self.assume.offender_waits, partial(self._release, one.node, one.mark)
                 )
 
     def _once(self, time: float) -> None:
