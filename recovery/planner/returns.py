@@ -137,7 +137,7 @@ def _lend_to_waiting_retries(draft: Draft) -> None:
     ready.sort(key=lambda one: (one.relapses, one.stage_since))
     for attempt in draft.attempts_at(Stage.LIVE, Stage.WAITING) if ready else ():
         job = draft.snapshot.jobs.get(attempt.job)
-        if not (job and attempt.started_at is None and draft.restarted_from(attempt)):
+        if not (job and attempt.started_at is None and attempt.number > 1):
             continue
         fitting = [one for one in ready if is_eligible(job, one.node)]
         if 0 < (lacking := nodes_lacking(draft, job)) <= len(fitting):

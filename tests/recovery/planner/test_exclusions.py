@@ -241,3 +241,15 @@ def test_probation_ends_early_for_a_retry_that_lacks_the_node(make_world):
     assert world.marked() == {"n1"}
     world.run(180, step=60)
     assert "n1" in world.nodes_of(job)
+
+
+def test_probation_also_ends_early_for_a_job_that_a_person_ran_again(make_world):
+    world = make_world(nodes=4, probation="1d", retries=0)
+    job = world.submit()
+    world.fault("n1")
+    world.fail(job)
+    world.run()
+    repair(world, "n1")
+    world.submit()
+    world.run(720, step=60)
+    assert "n1" in world.nodes_of(job)
