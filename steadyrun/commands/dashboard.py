@@ -1,5 +1,6 @@
 """`steadyrun dashboard`"""
 
+import errno
 import gc
 import ipaddress
 import signal
@@ -103,8 +104,10 @@ def claim(address: str, port: int) -> ipaddress.IPv4Address | ipaddress.IPv6Addr
             return ipaddress.ip_address(probe.getsockname()[0])
     except (OSError, TypeError) as error:
         cause = (getattr(error, "strerror", "") or "not an address").partition(" (while")[0]
+        is_taken = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
+        flags = "--port" if is_taken else "--port or --address"
         raise InputError(
-            f"cannot listen on {address}, port {port}: {cause}. Choose another --port or --address."
+            f"cannot listen on {address}, port {port}: {cause}. Choose another {flags}."
         ) from None
 
 
