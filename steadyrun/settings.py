@@ -48,7 +48,7 @@ class Settings(BaseSettings):
     prometheus: Annotated[str, AfterValidator(_web_address)] | None = None
     """The URL of Prometheus, Thanos, Mimir or VictoriaMetrics."""
     prometheus_access: PrometheusAccess = PrometheusAccess()
-    """How to sign in to it, and which of its series are this cluster's."""
+    """How to sign in to Prometheus, and which of its series are this cluster's."""
     scheduler: Literal["kubernetes", "slurm"] = "kubernetes"
     """What runs the jobs."""
     kubeconfig: Path | None = None

@@ -11,7 +11,8 @@ from recovery.history import Attempt, Exclusion, History, Order, OrderKind, Stag
 from recovery.planner.draft import under_maintenance
 from recovery.snapshot import JobRef, Way
 from steadyrun.store import history, incidents
-from steadyrun.store.retention import prune
+from steadyrun.store.database import Store
+from steadyrun.store.retention import forget_all, prune
 
 DAY = 86400
 NOW = 1_800_000_000.123456
@@ -146,3 +147,11 @@ def test_a_long_chain_is_read_only_from_just_before_its_last_progress(store):
     chain = [replace(ATTEMPT, number=number, progressed=number <= 6) for number in range(1, 9)]
     saved(store, attempts=tuple(chain))
     assert [one.number for one in remembered(store).attempts] == [4, 5, 6, 7, 8]
+
+
+def test_a_store_that_has_forgotten_all_keeps_its_kind(url, store):
+    saved(store, attempts=(ATTEMPT,), exclusions=(EXCLUSION,))
+    with store.writing() as session:
+        forget_all(session)
+    with Store.for_reading(url) as reopened:
+        assert (reopened.kind, remembered(reopened)) == (store.kind, History())

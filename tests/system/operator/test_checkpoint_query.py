@@ -1,0 +1,33 @@
+import time
+
+import pytest
+
+from recovery.snapshot import Job, JobRef, JobState, Snapshot
+from steadyrun.operator.connections import source_for
+from steadyrun.operator.lookout import Lookout
+from steadyrun.settings import load_settings
+
+pytestmark = pytest.mark.system
+
+
+def series(value, **labels):
+    query = f"vector({value})"
+    for name, text in labels.items():
+        query = f'label_replace({query}, "{name}", "{text}", "", "")'
+    return query
+
+
+def test_a_metric_marks_the_checkpoint_that_every_rank_has_reached(prometheus):
+    ranks = [series(step, namespace="ml", job_name="a", rank=step) for step in (400, 500)]
+    others = [series(7, hpc_job="4711"), series(0, namespace="ml", job_name="new")]
+    settings = load_settings(
+        prometheus=prometheus.url, checkpoint_query=" or ".join(ranks + others)
+    )
+    lookout, now = Lookout(settings, {}), time.time()
+    source = source_for(settings, lookout, now, in_turns=False)
+    lookout.read(source, now)
+
+    refs = [JobRef("Job", "ml", "a"), JobRef("Slurm", "", "4711"), JobRef("Job", "ml", "new")]
+    jobs = {ref: Job(ref, "1", JobState.RUNNING, managed=True) for ref in refs}
+    described = lookout.describe(Snapshot({}, jobs), source.checkpoints(), now)
+    assert [described.jobs[ref].checkpoint for ref in refs] == ["400.0", "7.0", ""]
