@@ -1,8 +1,8 @@
-"""Kernel messages as JSON: `journalctl -o json` and its relatives, and `dmesg --json`."""
+"""Kernel messages as records: `journalctl -o json` or `-o verbose`, and `dmesg --json`."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from collector.kernel.prefixes import KERNEL_PRIORITIES, Entry
@@ -12,15 +12,36 @@ _LOOKS_LIKE = re.compile(
     r'(?:dmesg" *:|.{0,4000}?(?:__REALTIME_TIMESTAMP|_TRANSPORT|MESSAGE)" *:)',
     re.DOTALL,
 )
+# A verbose record opens with its cursor, whose `m` and `t` are its uptime and time in hexadecimal.
+_CURSOR = re.compile(r"^\S.{18,48} \[s=\w+;i=\w+;b=\w+;m=([0-9a-f]+);t=([0-9a-f]+);", re.MULTILINE)
+# The further lines of a message are indented deeper, so they cannot pass for fields.
+_FIELD = re.compile(r"    (\w+)=(.*)")
 _MOST_LINES_IN_A_RECORD = 20_000
 _LAST_MICROSECOND = 2**54
 
 
-def is_json_log(head: str) -> bool:
-    return bool(_LOOKS_LIKE.match(head))
+def record_reader(head: str) -> Callable[[Iterable[str]], Iterator[Entry]] | None:
+    """For a log that starts so. None if it is one of plain lines."""
+    if _LOOKS_LIKE.match(head):
+        return _json_entries
+    return _verbose_entries if _CURSOR.search(head) else None
 
 
-def json_entries(lines: Iterable[str]) -> Iterator[Entry]:
+def _verbose_entries(lines: Iterable[str]) -> Iterator[Entry]:
+    fields: dict[str, Any] = {}
+    for line in lines:
+        if cursor := _CURSOR.match(line):
+            if fields:
+                yield _entry(fields)
+            uptime, time = (int(number, 16) for number in cursor.groups())
+            fields = {"__MONOTONIC_TIMESTAMP": uptime, "__REALTIME_TIMESTAMP": time}
+        elif fields and len(fields) < _MOST_LINES_IN_A_RECORD and (field := _FIELD.match(line)):
+            fields.setdefault(field[1], field[2])
+    if fields:
+        yield _entry(fields)
+
+
+def _json_entries(lines: Iterable[str]) -> Iterator[Entry]:
     """An entry for each record, whether it takes one line or many."""
     record: list[str] | None = None
     for line in lines:
@@ -41,9 +62,15 @@ def json_entries(lines: Iterable[str]) -> Iterator[Entry]:
 
 def json_entry(text: str) -> Entry:
     try:
-        fields = json.loads(text)
+        return _entry(json.loads(text))
+    except (ValueError, RecursionError):
+        return Entry("", from_kernel=False, damaged=True)
+
+
+def _entry(fields: dict[str, Any]) -> Entry:
+    try:
         return _from_dmesg(fields) if "msg" in fields else _from_journal(fields)
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
         return Entry("", from_kernel=False, damaged=True)
 
 

@@ -11,7 +11,7 @@ from collector.events import Event, EventKind
 from collector.files.opening import UnrecognisedError, text_blocks
 from collector.kernel.clocks import Clock
 from collector.kernel.dates import Calendar
-from collector.kernel.journal import is_json_log, json_entries
+from collector.kernel.journal import record_reader
 from collector.kernel.lines import tidy_lines
 from collector.kernel.messages import LONGEST_MESSAGE
 from collector.kernel.prefixes import Entry, split_line
@@ -65,8 +65,8 @@ def read_kernel_log(
 
 def _entries(lines: Iterator[str], calendar: Calendar) -> Iterable[Entry]:
     head = list(islice(lines, 200))
-    if is_json_log("\n".join(line[:LONGEST_MESSAGE] for line in head)):
-        return json_entries(chain(head, lines))
+    if read_records := record_reader("\n".join(line[:LONGEST_MESSAGE] for line in head)):
+        return read_records(chain(head, lines))
     return _text_entries(chain(head, lines), calendar)
 
 

@@ -5,7 +5,7 @@ from datetime import UTC
 
 from collector.files.opening import decoder_for
 from collector.kernel.dates import Calendar
-from collector.kernel.journal import is_json_log
+from collector.kernel.journal import record_reader
 from collector.kernel.lines import tidy_lines
 from collector.kernel.messages import LONGEST_MESSAGE, XID, MessageReader
 from collector.kernel.prefixes import OPENING, Entry, split_line
@@ -26,7 +26,7 @@ def looks_like_kernel_log(head: bytes) -> bool:
     """Whether a file that starts so is a kernel log, with or without a fault in it."""
     text = decoder_for(head).decode(head)
     lines = [line[:LONGEST_MESSAGE] for line in tidy_lines(text) if line.strip()]
-    if is_json_log("\n".join(lines[:200])):
+    if record_reader("\n".join(lines[:200])):
         return True
     calendar = Calendar(UTC, 0)
     return any(_shows_a_log(line, split_line(line, calendar)) for line in lines[:1000])

@@ -108,6 +108,14 @@ def test_the_journals_json_is_read_in_each_layout(text):
     assert (iso(event.time), event.node) == (MOMENT, "n7")
 
 
+def test_a_verbose_journal_is_read_and_a_programs_lines_do_not_pass_for_fields():
+    opening = "Tue 2025-03-04 03:41:17.000000 CET [s=2f;i=1;b=1a;m=218711a00;t=62f7b3500ed40;x=6e]"
+    kernels = [opening, "    _HOSTNAME=n7", f"    MESSAGE={xid()}", "    _TRANSPORT=kernel"]
+    programs = [opening, f"    MESSAGE={xid(48)}", f"{'':12}_TRANSPORT=kernel"]
+    event = only_event("\n".join([*kernels, *programs, "    _TRANSPORT=stdout"]))
+    assert (iso(event.time), event.node) == (MOMENT, "n7")
+
+
 def test_dmesgs_json_is_read():
     records = [{"pri": 4, "time": 100.5, "msg": xid()}, {"pri": 6, "time": 160.5, "msg": "up"}]
     text = json.dumps({"dmesg": records}, indent=3).replace("},\n      {", "},{")
