@@ -5,6 +5,10 @@ prometheus:
 # false is a dry run: the operator records and alerts, and has no right to change nodes or jobs.
 enforce: false
 
+# Set it if a job is the owner of a Secret that it uses, which would else be deleted when the job is
+# created again. It lets an enforcing operator read and patch Secrets in every namespace.
+keepOwnedSecrets: false
+
 image:
   # Build it from the Dockerfile, and push it to a registry of yours.
   repository: steadyrun

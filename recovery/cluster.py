@@ -5,6 +5,7 @@ from typing import Protocol
 
 from collector.events import Event
 from recovery.actions import Action
+from recovery.history import Attempt
 from recovery.snapshot import Job, Snapshot
 
 
@@ -18,6 +19,9 @@ class Cluster(Protocol):
 
     def snapshot(self) -> Snapshot:
         """Nodes and jobs as they are now, with every write of `apply` visible. Never stale."""
+
+    def vanished(self, attempt: Attempt) -> Job | None:
+        """The job of a live attempt that no snapshot has, if it is known to have ended so."""
 
     def events(self) -> list[Event]:
         """What the node agents have reported since the last call."""

@@ -11,6 +11,7 @@
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+- {apiGroups: [""], resources: [events], verbs: [list]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
 {{ include "steadyrun.onJobs" "[get, list, watch]" }}
 {{- if .Values.enforce }}
@@ -19,6 +20,9 @@
 - {apiGroups: [""], resources: [persistentvolumeclaims, services, configmaps], verbs: [list, patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{ include "steadyrun.onJobs" "[create, patch, delete]" }}
+{{- if .Values.keepOwnedSecrets }}
+- {apiGroups: [""], resources: [secrets], verbs: [get, patch]}
+{{- end }}
 {{- end }}
 {{- end }}
 

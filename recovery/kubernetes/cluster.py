@@ -11,6 +11,7 @@ from collector.agent.reports import SELECTOR, from_kubernetes
 from collector.errors import ServiceError
 from collector.events import Event, Severity
 from recovery.actions import Action, Exclude, ForceStop, Release, RunTask, Start, Stop, Tell
+from recovery.history import Attempt
 from recovery.kubernetes import marks
 from recovery.kubernetes.api import TIMEOUT, connect
 from recovery.kubernetes.cache import Cache
@@ -68,6 +69,9 @@ class KubernetesCluster:
         with suppress(ServiceError):
             self._reports.wait_until_current(time.monotonic() + 1)
         return snapshot
+
+    def vanished(self, attempt: Attempt) -> Job | None:
+        return self._mirror.vanished(attempt)
 
     def events(self) -> list[Event]:
         return [self._reported.popleft() for _ in range(len(self._reported))]

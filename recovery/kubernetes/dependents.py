@@ -4,15 +4,19 @@ They are detached before the job is deleted, and handed to its copy. A crash in 
 without an owner, which loses nothing.
 """
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Iterator
+from http import HTTPStatus
 
 from recovery.kubernetes import names
-from recovery.kubernetes.api import Api, again_on_conflict
+from recovery.kubernetes.api import Api, again_on_conflict, ignoring
 from recovery.kubernetes.jobs import JobRecord
 from recovery.kubernetes.objects import Json, Resource, annotations
 
 CLAIMS = Resource("persistentvolumeclaims")
 DEPENDENTS = (CLAIMS, Resource("services"), Resource("configmaps"))
+SECRETS = Resource("secrets")
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 
 
 @again_on_conflict
@@ -48,9 +52,31 @@ def _name(job: JobRecord) -> str:
 
 
 def _change_each(api: Api, job: JobRecord, change: Callable[[Json], Json | None]) -> None:
+    namespace = job.ref.namespace
+
+    def apply(resource: Resource, one: Json) -> None:
+        if metadata := change(one):
+            path = resource.path(namespace, one["metadata"]["name"])
+            api.patch(path, one, {"metadata": metadata})
+
     # The controllers of the other kinds make their own Services and ConfigMaps again.
     for resource in DEPENDENTS if job.ref.kind == "Job" else [CLAIMS]:
-        for one in api.items(resource.path(job.ref.namespace)):
-            if metadata := change(one):
-                path = resource.path(job.ref.namespace, one["metadata"]["name"])
-                api.patch(path, one, {"metadata": metadata})
+        for one in api.items(resource.path(namespace)):
+            apply(resource, one)
+    # Only those that it uses, and only where the site has granted so great a right.
+    for name in filter(_NAME.fullmatch, set(_secret_names(job.manifest))):
+        with ignoring(HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+            apply(SECRETS, api.get(SECRETS.path(namespace, name)))
+
+
+def _secret_names(value: object, key: str = "") -> Iterator[str]:
+    """From `secretName`, and the `name` in `secretRef`, `imagePullSecrets` and their like."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _secret_names(item, key)
+    elif isinstance(value, dict):
+        for field, item in value.items():
+            names_one = field == "secretName" or (field == "name" and "secret" in key.lower())
+            if names_one and isinstance(item, str):
+                yield item
+            yield from _secret_names(item, field)

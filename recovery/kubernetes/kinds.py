@@ -23,6 +23,9 @@ class Kind:
     succeeded: tuple[str, ...] = ("Complete",)
     failed: tuple[str, ...] = ("Failed",)
     """Types of condition, in the order in which they appear. The TTL runs from the last."""
+    success_events: tuple[str, ...] = ()
+    failure_events: tuple[str, ...] = ()
+    """The reasons of the Events that its controller posts when it ends."""
     runs_as_jobs = True
     """Its pods belong to batch/v1 Jobs."""
 
@@ -62,6 +65,14 @@ class Job(Kind):
     succeeded = ("SuccessCriteriaMet", "Complete")
     # Failed waits for every pod, and a dead node's never ends.
     failed = ("FailureTarget", "Failed")
+    success_events = ("Completed",)
+    failure_events = (
+        "BackoffLimitExceeded",
+        "DeadlineExceeded",
+        "PodFailurePolicy",
+        "FailedIndexes",
+        "MaxFailedIndexesExceeded",
+    )
 
     def roles(self, job: Json) -> list[Role]:
         return [Role("main", _parallel(job["spec"]), job["spec"]["template"])]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from recovery.history import Attempt
 from recovery.kubernetes.api import TIMEOUT, Api
 from recovery.kubernetes.cache import Cache
 from recovery.kubernetes.eligibility import Eligibility
@@ -20,6 +21,7 @@ from recovery.kubernetes.objects import JOBS, NODES, PODS, Json
 from recovery.kubernetes.pods import Pod, read_pod
 from recovery.kubernetes.settings import KubernetesSettings
 from recovery.kubernetes.tasks import Tasks
+from recovery.kubernetes.vanished import vanished_job
 from recovery.snapshot import Job, JobRef, JobState, Node, Snapshot
 
 _FIRST_LIST = 8 * TIMEOUT
@@ -85,6 +87,9 @@ class Mirror:
         records, _ = self.nodes.read()
         jobs = self._jobs(records)
         return Snapshot(self._nodes(records, jobs.values()), jobs)
+
+    def vanished(self, attempt: Attempt) -> Job | None:
+        return vanished_job(self._api, attempt, self._gpu_resources, self._eligibility)
 
     def read_job(self, raw: Json) -> JobRecord:
         """Take in a job that a request of ours has returned."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from recovery.kubernetes.dependents import DEPENDENTS
+from recovery.kubernetes.dependents import DEPENDENTS, SECRETS
 from recovery.kubernetes.kinds import KINDS
 from recovery.kubernetes.kueue import WORKLOADS
 from recovery.kubernetes.objects import EVENTS, LEASES, NODES, PODS, Resource
@@ -29,6 +29,7 @@ TO_OBSERVE = (
     ),
     Right(WORKLOADS[0], ("list", "watch"), "follow Kueue", optional=True),
     Right(Resource("pods/log"), ("get",), "read why a job failed", optional=True),
+    Right(EVENTS, ("list",), "learn how a job ended that its TTL has removed", optional=True),
     Right(EVENTS, ("list", "watch"), "hear the node agents", own_namespace=True, optional=True),
 )
 TO_ENFORCE = (
@@ -43,4 +44,5 @@ TO_ENFORCE = (
     *(Right(one, ("list", "patch"), f"keep the {one} that a job owns") for one in DEPENDENTS),
     Right(EVENTS, ("create",), "tell a job's owner", optional=True),
 )
+TO_KEEP_SECRETS = (Right(SECRETS, ("get", "patch"), "keep the Secrets that a job owns"),)
 TO_LEAD = (Right(LEASES, ("get", "create", "update"), "elect a leader", own_namespace=True),)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from collector.errors import InputError, ServiceError
 from recovery.cluster import Cluster
-from recovery.history import History
+from recovery.history import History, Stage
 from recovery.plan import Plan
 from recovery.planner.planner import plan
 from recovery.snapshot import Snapshot
@@ -38,7 +38,7 @@ class Planning:
             if not self._is_open:
                 self._cluster.open(self.wake)
                 self._is_open = True
-            snapshot = self._cluster.snapshot()
+            snapshot = self._with_vanished_jobs(self._cluster.snapshot(), history)
             self.lookout.learn(snapshot, history, now)
         return snapshot
 
@@ -54,6 +54,16 @@ class Planning:
         snapshot = self.lookout.describe(snapshot, self._source.checkpoints(), now)
         snapshot = replace(snapshot, diagnoses=self.rank_logs.diagnoses(snapshot, history, now))
         return snapshot, plan(self.lookout.actionable(now), snapshot, history, self._policy, now)
+
+    def _with_vanished_jobs(self, snapshot: Snapshot, history: History) -> Snapshot:
+        """Each is shown once, since its attempt then ends."""
+        missing = (
+            one
+            for one in history.attempts
+            if one.stage is Stage.LIVE and one.job not in snapshot.jobs
+        )
+        found = {job.ref: job for job in map(self._cluster.vanished, missing) if job}
+        return replace(snapshot, jobs={**snapshot.jobs, **found})
 
     @contextmanager
     def _service(self, name: str, now: float) -> Iterator[None]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from collector.events import Event
 from recovery.actions import Action, Exclude, ForceStop, Release, RunTask, Start, Stop, Tell
+from recovery.history import Attempt
 from recovery.snapshot import (
     Ending,
     Job,
@@ -94,6 +95,9 @@ class SimulatedCluster:
 
     def snapshot(self) -> Snapshot:
         return Snapshot(dict(self.nodes), {ref: job.shown for ref, job in self.jobs.items()})
+
+    def vanished(self, attempt: Attempt) -> Job | None:
+        return None
 
     def events(self) -> list[Event]:
         since, self._events_until = self._events_until, self.agenda.now

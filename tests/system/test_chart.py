@@ -8,7 +8,7 @@ import pytest
 import requests
 import yaml
 
-from recovery.kubernetes.rights import TO_ENFORCE, TO_LEAD, TO_OBSERVE
+from recovery.kubernetes.rights import TO_ENFORCE, TO_KEEP_SECRETS, TO_LEAD, TO_OBSERVE
 from steadyrun.settings import load_settings
 from tests.collector.agent.host import Host
 from tests.collector.kernel.logs import xid
@@ -82,7 +82,13 @@ def test_a_wrong_or_unsafe_value_is_refused_with_its_name(values, words):
 
 
 @pytest.mark.parametrize(
-    ("values", "rights"), [({}, TO_OBSERVE), (LARGE_SITE, TO_OBSERVE + TO_ENFORCE + TO_LEAD)]
+    ("values", "rights"),
+    [
+        ({}, TO_OBSERVE),
+        ({"keepOwnedSecrets": True}, TO_OBSERVE),
+        ({"keepOwnedSecrets": True, "enforce": True}, TO_OBSERVE + TO_ENFORCE + TO_KEEP_SECRETS),
+        (LARGE_SITE, TO_OBSERVE + TO_ENFORCE + TO_LEAD),
+    ],
 )
 def test_the_operator_gets_the_rights_that_it_needs_and_no_others(values, rights):
     objects = rendered(**values)

@@ -6,6 +6,7 @@ import pytest
 
 from collector.errors import ServiceError
 from recovery.actions import ForceStop, Start, Stop, Tell
+from recovery.kubernetes.rights import TO_ENFORCE, TO_KEEP_SECRETS, TO_OBSERVE
 from recovery.snapshot import Ending, JobState, RankState, Way
 from tests.system.kubernetes.conftest import live, nodes_of
 from tests.system.servers.manifests import job, pod_template
@@ -71,6 +72,31 @@ def test_a_failed_job_is_created_again_once_and_keeps_what_it_owns(kube, kubelet
     for kept in (kube.get("persistentvolumeclaims", "ckpt"), kube.get("configmaps", "hosts")):
         assert "deletionTimestamp" not in kept["metadata"]
         assert [owner["uid"] for owner in kept["metadata"]["ownerReferences"]] == [uid]
+
+
+def failed_job_with_secrets(kube, kubelet, adapter):
+    volumes = [{"name": "keys", "secret": {"secretName": "mounted"}}]
+    template = pod_template(volumes=volumes, imagePullSecrets=[{"name": "absent"}])
+    template["spec"]["containers"][0]["envFrom"] = [{"secretRef": {"name": "variables"}}]
+    created = kube.create(job(pods=1, template=template))
+    for name in ("mounted", "variables"):
+        kube.create({"kind": "Secret", "metadata": owned_by(created, name)})
+    kubelet.fail(adapter.once(JobState.RUNNING).ranks[0].name)
+    return adapter.once(JobState.FAILED)
+
+
+def test_with_the_right_to_them_a_job_keeps_its_secrets(kube, kubelet, open_adapter, account):
+    adapter = open_adapter(account(TO_OBSERVE + TO_ENFORCE + TO_KEEP_SECRETS))
+    adapter.restart(failed_job_with_secrets(kube, kubelet, adapter))
+    uid = kube.get("jobs", "train")["metadata"]["uid"]
+    for name in ("mounted", "variables"):
+        owners = kube.get("secrets", name)["metadata"]["ownerReferences"]
+        assert [owner["uid"] for owner in owners] == [uid]
+
+
+def test_without_that_right_a_job_that_uses_secrets_is_still_retried(kube, kubelet, adapter):
+    failed = failed_job_with_secrets(kube, kubelet, adapter)
+    assert adapter.restart(failed).run != failed.run
 
 
 def test_a_job_that_its_ttl_removes_at_once_is_still_seen_and_put_back(kube, kubelet, adapter):

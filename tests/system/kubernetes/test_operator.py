@@ -99,6 +99,39 @@ def test_only_a_managed_job_is_retried_and_only_when_a_retry_can_help(
     assert (told["involvedObject"]["name"], "apex" in told["message"]) == ("buggy", True)
 
 
+def test_a_job_that_fails_and_vanishes_while_no_operator_runs_is_retried_unless_it_was_deleted(
+    kube, kubelet, receiver, operator, account, tmp_path
+):
+    ttls = {"expired": 0, "done": 0, "deleted": 0, "failed-and-deleted": 600}
+    for name, ttl in ttls.items():
+        kube.create(job(name, pods=1, ttlSecondsAfterFinished=ttl))
+    pods = {name: min(running(kube, name, pods=1)) for name in ttls}
+    credentials = account()
+    first = operator("--enforce", kubeconfig=credentials)
+    sees_now(first, tmp_path)
+    first.stop()
+
+    kubelet.fail(pods["expired"])
+    kubelet.finish(pods["done"])
+    kubelet.fail(pods["failed-and-deleted"])
+    wait_until(lambda: len(kube.list("events", fieldSelector="reason=BackoffLimitExceeded")) == 2)
+    kube.run("kubectl", "delete", "job", "deleted", "failed-and-deleted")
+    wait_until(lambda: not kube.list("jobs"))
+    second = operator("--enforce", kubeconfig=credentials)
+    running(kube, "expired", pods=1)
+    second.wait_until(lambda: receiver.mentioning("default/failed-and-deleted"), "an alert")
+    sees_now(second, tmp_path)
+
+    assert [one["metadata"]["name"] for one in kube.list("jobs")] == ["expired"]
+    assert {(a.job.name, a.outcome, a.stage) for a in stored(tmp_path, find_attempts)} == {
+        ("expired", Outcome.FAILED, Stage.RETRIED),
+        ("expired", None, Stage.LIVE),
+        ("done", Outcome.SUCCEEDED, Stage.CLOSED),
+        ("deleted", Outcome.CANCELLED, Stage.CLOSED),
+        ("failed-and-deleted", Outcome.FAILED, Stage.GAVE_UP),
+    }
+
+
 def test_ranks_that_restart_in_place_without_progress_are_restarted_together(
     kube, kubelet, operator, tmp_path
 ):
