@@ -7,6 +7,7 @@ from dataclasses import replace
 from collector.errors import ServiceError
 from collector.events import Event
 from recovery.actions import Action, Exclude, ForceStop, Release, RunTask, Start, Stop, Tell
+from recovery.history import Attempt
 from recovery.slurm import jobs
 from recovery.slurm.commands import Commands
 from recovery.slurm.marks import JobMark, drain_reason, one_line
@@ -54,6 +55,10 @@ class SlurmCluster:
         snapshot = Snapshot(gpu_nodes(nodes), {job.ref: job for job in found})
         self._told = {told for told in self._told if told[0] in snapshot.jobs}
         return snapshot
+
+    def vanished(self, attempt: Attempt) -> Job | None:
+        """None: a job that Slurm has purged cannot be requeued, however it ended."""
+        return None
 
     def logs(self, job: Job) -> Mapping[str, str]:
         try:
@@ -154,8 +159,10 @@ class SlurmCluster:
             added = ()
         message = f"attempt {action.attempt}: {action.reason}"
         mark = replace(job.mark, held_until=0, added=added, message=message)
+        # A requeue renews the submit time, unless a node was set DOWN to complete it.
+        stopped_at = max(job.submitted_at, job.mark.held_until - HOLD_FOR)
         # Waited out here: a start time in the future would wait for the scheduler's next round.
-        time.sleep(min(_LAUNCH_GAP, max(0, job.submitted_at + _LAUNCH_GAP - time.time())))
+        time.sleep(min(_LAUNCH_GAP, max(0, stopped_at + _LAUNCH_GAP - time.time())))
         self._update_job(job, mark, _excluding(*theirs, *added), "StartTime=now")
 
     def _force_stop(self, action: ForceStop) -> None:

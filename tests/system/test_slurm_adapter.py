@@ -1,5 +1,7 @@
 """The Slurm adapter against a real slurmctld, action by action."""
 
+import time
+
 import pytest
 
 from collector.errors import ServiceError
@@ -225,6 +227,9 @@ def test_a_stuck_rank_keeps_the_job_back_until_it_is_forced(slurm, cluster, tmp_
     before = seen(cluster, job)
     slurm.stick("gpu01")
     cluster.apply(Exclude("gpu01", "m-1", Remedy.REBOOT, "Xid 79"))
+    # So that all the rest fits in one second, well after the submission. slurmd refuses a launch
+    # in the second of the last kill.
+    time.sleep(3 - time.time() % 1)
     cluster.apply(Stop(before.ref, before.run, Way.IN_PLACE, "a test"))
     wait_until(lambda: [rank.name for rank in seen(cluster, job).ranks] == ["gpu01"])
     start(cluster, before)
