@@ -20,6 +20,7 @@ _SHORT_DATE = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(?:\d{4}|\d\d)\b")
 _HAS_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d|(?i:[a-z]{3}).*\b\d{4}\b|\d-(?i:[a-z]{3})-\d")
 _ROUNDED = re.compile(r"\d[.,]\d{1,6}E\+\d\d")
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)  # noqa: DTZ001
+_MOST_TIMES_KEPT = 100_000
 _YEAR_3000 = 32503680000
 
 
@@ -91,16 +92,19 @@ class Times:
         self.repeated_hour = False
         """Some time fell in the hour that comes twice when the clocks go back."""
         self._day_first: bool | None = None
+        self._known: dict[str, float] = {}
+        """A file that is sorted by series has the same times in every block."""
 
     def read(self, texts: Sequence[str]) -> NDArray[np.int64]:
         """Unix milliseconds; 0 for what is no time."""
-        texts = [_tidy(text) for text in texts]
-        for date in filter(None, map(_SHORT_DATE.match, texts)):
+        if len(self._known) > _MOST_TIMES_KEPT:
+            self._known.clear()
+        new = [(at, text, _tidy(text)) for at, text in enumerate(texts) if text not in self._known]
+        for date in filter(None, (_SHORT_DATE.match(tidy) for _, _, tidy in new)):
             if self._day_first is None and (date[2] == "." or max(int(date[1]), int(date[3])) > 12):
                 self._day_first = int(date[3]) <= 12
-        return epoch_milliseconds(
-            np.array([self._seconds(*each) for each in enumerate(texts)], float)
-        )
+        self._known |= {text: self._seconds(at, tidy) for at, text, tidy in new}
+        return epoch_milliseconds(np.array([self._known[text] for text in texts], float))
 
     def _seconds(self, place: int, text: str) -> float:
         if _ROUNDED.fullmatch(text):

@@ -101,7 +101,7 @@ def _without_padding(text: str, separator: str) -> str:
     mark = re.escape(separator)
     if f'{separator} "' in text:
         text = re.sub(rf'{mark} +"', f'{separator}"', text)
-    if any(f"\n{start}" in text for start in (separator, " ", "\t", '""', "#")):
+    if re.search(rf'\n(?:[{mark} \t#]|"")', text):
         text = re.sub(rf'\n(?:#.*|[{mark}" \t]+)(?=\n|\Z)', "\n", text)
     return text
 
