@@ -1,8 +1,11 @@
 """The entry point. A command's module is imported only when that command runs."""
 
+import gc
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -52,7 +55,19 @@ class _LazyCommands(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         self.commands = {name: self.get_command(ctx, name) for name in COMMANDS}
         name, _, rest = super().resolve_command(ctx, args)
-        return name, _load(name) if name else None, rest
+        with _uncollected():
+            return name, _load(name) if name else None, rest
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Modules last to the end. Searching them for garbage took a third of a short command."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _load(name: str) -> Any:
