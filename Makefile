@@ -1,17 +1,22 @@
 # Each target sets up all that it needs, in .venv/ and .servers/.
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+# pip would compile on one core, and the libraries' own tests too.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv/lib \
+	collector detectors recovery steadyrun dashboards runbooks
 
 .PHONY: install demo test test-fast lint bench servers pins
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
-	$(BIN)/python -m compileall -q collector detectors recovery steadyrun dashboards runbooks
+	$(INSTALL) .
+	-$(COMPILE)
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) '.[dev]'
+	-$(COMPILE)
 	touch $@
 
 install: .venv/installed

@@ -1,3 +1,5 @@
+import fcntl
+import json
 import os
 import subprocess
 import sys
@@ -5,6 +7,9 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from steadyrun.store.database import Store, StoreKind
+from steadyrun.store.fleet import FleetNode, save_nodes
 
 ROOT = Path(__file__).parent.parent
 STEADYRUN = str(Path(sys.executable).with_name("steadyrun"))
@@ -29,6 +34,22 @@ def shared():
     if not folder.is_dir():
         missing("the acceptance cases and samples are not in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory, worker_id):
+    """The URL and the summary of the demo, which is slow, and so is run once for all workers."""
+    base = tmp_path_factory.getbasetemp()
+    folder = base if worker_id == "master" else base.parent
+    url, summary = f"sqlite:///{folder}/demo.db", folder / "demo.json"
+    with (folder / "demo.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not summary.exists():
+            with Store.for_writing(url, StoreKind.SIMULATED) as store, store.writing() as session:
+                save_nodes(session, [FleetNode("from-an-earlier-demo")])
+            command = [STEADYRUN, "demo", "--no-dashboard", "--json", "--database", url]
+            summary.write_bytes(subprocess.check_output(command, timeout=600))
+    return url, json.loads(summary.read_text())
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import csv
 import re
 import socket
-import subprocess
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
@@ -15,7 +14,6 @@ from steadyrun.alerts.settings import AlertSettings
 from steadyrun.store import outbox
 from steadyrun.store.database import Store, StoreKind
 from steadyrun.store.fleet import FleetNode, save_nodes
-from tests.conftest import STEADYRUN
 from tests.dashboards.stores import HOSTILE, fill
 from tests.system.browser import Dashboard, chromium, errors_on, settled, visit
 
@@ -62,10 +60,8 @@ def chart_words(page, number=0):
     return page.get_by_test_id("stVegaLiteChart").nth(number).locator("svg.marks")
 
 
-def test_each_page_opens_on_the_demo_and_an_alert_leads_to_its_incident(browser, tmp_path):
-    database = f"sqlite:///{tmp_path}/demo.db"
-    demo = [STEADYRUN, "demo", "--no-dashboard", "--database", database]
-    subprocess.run(demo, check=True, capture_output=True, timeout=600)
+def test_each_page_opens_on_the_demo_and_an_alert_leads_to_its_incident(browser, demo, tmp_path):
+    database, _ = demo
     with Store.for_reading(database) as store, store.reading() as session:
         alerts = [standing.alert for standing in outbox.standings_since(session, 0)]
     alert = next(one for one in alerts if one.topic == "xid" and one.jobs)

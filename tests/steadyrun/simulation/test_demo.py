@@ -1,4 +1,3 @@
-import json
 import socket
 import time
 
@@ -15,17 +14,8 @@ from steadyrun.store.incidents import open_incidents
 
 
 @pytest.mark.slow
-def test_the_demo_replaces_an_earlier_one_and_ends_with_something_on_every_page(
-    steadyrun, tmp_path
-):
-    url = f"sqlite:///{tmp_path}/demo.db"
-    with Store.for_writing(url, StoreKind.SIMULATED) as store, store.writing() as session:
-        save_nodes(session, [FleetNode("from-an-earlier-demo")])
-
-    done = steadyrun("demo", "--no-dashboard", "--json", "--database", url)
-
-    assert done.returncode == 0, done.stderr
-    summary = json.loads(done.stdout)
+def test_the_demo_replaces_an_earlier_one_and_ends_with_something_on_every_page(demo):
+    url, summary = demo
     assert summary["simulated"]
     assert time.time() - parse_time(summary["end"]) < 3600
     fatal = [fault for fault in summary["faults"] if fault["kind"] == "fatal-xid"]

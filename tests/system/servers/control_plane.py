@@ -1,6 +1,7 @@
 """A real Kubernetes control plane: etcd, the API server, the scheduler and controllers."""
 
 import json
+import os
 import secrets
 import subprocess
 import threading
@@ -89,7 +90,9 @@ class ControlPlane:
         (folder / "tokens").write_text(f"{self.token},admin,1,system:masters\n")
 
     def _server(self, name, ready, *flags):
-        return Process([program(name), *flags], self.folder / f"{name}.log", ready)
+        seldom_collecting = os.environ | {"GOGC": "400"}
+        log = self.folder / f"{name}.log"
+        return Process([program(name), *flags], log, ready, env=seldom_collecting)
 
     def start(self):
         """Start whichever of its servers is not running."""

@@ -109,7 +109,7 @@ class Kubelet(LocalServer):
         self.cluster.patch("nodes", f"{node}/status", {"status": {"conditions": [ready]} | more})
 
     def _loop(self):
-        while not self._stopping.wait(0.15):
+        while not self._stopping.wait(0.25):
             # The API server may be down, or the pod gone: the next round starts afresh.
             with self._lock, suppress(requests.RequestException):
                 pods = self.cluster.list("pods", namespace="", fieldSelector="spec.nodeName!=")

@@ -33,16 +33,18 @@ def free_port():
 
 def wait_until(condition, what="", timeout=120, every=0.1):
     """The first true value of `condition()`. A server that does not answer yet counts as false."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         try:
             if value := condition():
                 return value
         except (requests.ConnectionError, requests.Timeout) as error:
             value = error
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - began
+        if waited > timeout:
             raise AssertionError(f"waited {timeout} s for {what or condition}; last saw {value!r}")
-        time.sleep(every)
+        # Asking often would take the processor from the server that we wait for.
+        time.sleep(every * min(1 + waited, 4))
 
 
 def answers(url):
