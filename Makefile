@@ -1,23 +1,17 @@
 # Each target sets up all that it needs, in .venv/ and .servers/.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
-# pip would compile on one core, and the libraries' own tests too.
-COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv/lib \
-	collector detectors recovery steadyrun dashboards runbooks
+PACKAGES := collector detectors recovery steadyrun dashboards runbooks
 
 .PHONY: install demo test test-fast lint bench servers pins
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed-dev: EXTRAS := [dev]
+# pip would compile on one core, and the libraries' own tests too.
+.venv/installed .venv/installed-dev: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(INSTALL) .
-	-$(COMPILE)
-	touch $@
-
-.venv/installed-dev: .venv/installed
-	$(INSTALL) '.[dev]'
-	-$(COMPILE)
-	touch $@
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.$(EXTRAS)'
+	$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib $(PACKAGES) || true
+	touch .venv/installed $@
 
 install: .venv/installed
 
