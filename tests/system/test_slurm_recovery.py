@@ -8,8 +8,13 @@ import sys
 import numpy as np
 import pytest
 
+from collector.events import Remedy
 from detectors.causes import Cause
+from recovery.actions import Exclude, Stop
 from recovery.history import Stage
+from recovery.slurm.cluster import SlurmCluster
+from recovery.slurm.settings import SlurmSettings
+from recovery.snapshot import Way
 from steadyrun.store.database import Store
 from steadyrun.store.history import find_attempts
 from tests.conftest import ROOT, STEADYRUN
@@ -164,3 +169,24 @@ def test_an_operator_killed_midway_leaves_no_job_held_and_retries_once(
     failed, retry = attempts()
     assert (failed.cause, failed.stage, retry.chain) == (Cause.NETWORK, Stage.RETRIED, failed.chain)
     assert slurm.job(job, "State: ,RestartCnt") == "RUNNING 1"
+
+
+def test_doctor_passes_and_lift_starts_a_held_job_and_resumes_only_our_drain(
+    slurm, prometheus, steadyrun, tmp_path
+):
+    job = slurm.submit("exec sleep 1000", nodes=1, folder=tmp_path)
+    slurm.wait_for(job, "RUNNING")
+    doctor = steadyrun("doctor", "--scheduler", "slurm", "--prometheus", prometheus.url)
+    assert doctor.returncode == 0, doctor.stdout
+    assert "Kubernetes" not in doctor.stdout
+
+    slurm.run("scontrol", "update", "NodeName=gpu03", "State=DRAIN", "Reason=new DIMM")
+    cluster = SlurmCluster(SlurmSettings())
+    [running] = cluster.snapshot().jobs.values()
+    cluster.apply(Exclude("gpu01", "m-1", Remedy.REBOOT, "Xid 79"))
+    cluster.apply(Stop(running.ref, running.run, Way.IN_PLACE, "Xid 79"))
+    lifted = steadyrun("lift", "--scheduler", "slurm")
+
+    assert (lifted.returncode, lifted.stdout) == (0, f"started {job}\nreleased gpu01\n")
+    slurm.wait_for(job, "RUNNING", restarts=1)
+    assert (slurm.nodes_of(job), slurm.drains()) == (["gpu02"], {"gpu03": "new DIMM"})
