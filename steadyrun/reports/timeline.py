@@ -4,7 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import accumulate
+
+import numpy as np
 
 from recovery.history import OPEN_STAGES, Attempt, Outcome
 from steadyrun.reports.records import Records, Save
@@ -39,30 +40,22 @@ class _Saves:
     """One job's saves."""
 
     def __init__(self, saves: Sequence[Save]) -> None:
-        self.ends = sorted(end for _, end, _ in saves)
-        self._starts = [start for start, _, _ in saves]
+        starts, ends, paused = np.array(saves, float).reshape(-1, 3).T
+        self._starts, self._ends = starts, np.sort(ends)
         # A save to two exports at once stops the GPUs once.
-        stops = [
-            start + (end - start if paused is None else paused) for start, end, paused in saves
-        ]
-        reached = list(accumulate(stops, max))
-        self._lengths = [
-            min(stop, following) - start
-            for start, stop, following in zip(
-                self._starts, reached, [*self._starts[1:], float("inf")], strict=False
-            )
-        ]
-        self._before = [0.0, *accumulate(self._lengths)]
+        reached = np.maximum.accumulate(np.where(np.isnan(paused), ends, starts + paused))
+        self._lengths = np.minimum(reached, np.append(starts[1:], np.inf)) - starts
+        self._before = np.cumsum(self._lengths) - self._lengths
 
     def paused_until(self, time: float) -> float:
         last = bisect_right(self._starts, time) - 1
         if last < 0:
             return 0.0
-        return self._before[last] + min(self._lengths[last], time - self._starts[last])
+        return float(self._before[last] + min(self._lengths[last], time - self._starts[last]))
 
     def last_before(self, time: float) -> float:
-        done = bisect_right(self.ends, time)
-        return self.ends[done - 1] if done else 0.0
+        done = bisect_right(self._ends, time)
+        return float(self._ends[done - 1]) if done else 0.0
 
 
 def spans(records: Records) -> list[Span]:
