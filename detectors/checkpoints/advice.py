@@ -67,7 +67,7 @@ def _within_link(factor: float, seen: Profile) -> float:
 def _sharding(checkpoint: Checkpoint, seen: Profile) -> Iterator[_Idea]:
     movers = len(seen.per_node)
     helps = checkpoint.bottleneck not in (Bottleneck.SERVER, Bottleneck.UNKNOWN)
-    if helps and 2 * movers <= checkpoint.nodes:
+    if helps and 2 * movers <= checkpoint.nodes - seen.unmeasured:
         how = (
             f"Only {movers} of {checkpoint.nodes} nodes moved data. Shard the checkpoint "
             "(torch.distributed.checkpoint), so that every rank has its own part and link."

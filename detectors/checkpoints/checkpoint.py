@@ -66,6 +66,8 @@ class Profile:
     shared_bytes: float = 0.0
     partial: bool = False
     """Its start or its end was not seen."""
+    unmeasured: int = 0
+    """How many of the job's nodes have no counters for its export."""
 
 
 @dataclass(frozen=True, slots=True)

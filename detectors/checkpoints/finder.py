@@ -6,6 +6,7 @@ What it says at a time rests on nothing later, and is the same however the sampl
 import hashlib
 import json
 import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import astuple
 from datetime import UTC, datetime
@@ -20,7 +21,7 @@ from detectors.checkpoints.progress import JobMemory, Progress
 from detectors.checkpoints.settings import CheckpointSettings
 from detectors.checkpoints.transfers import Transfer, transfers
 from detectors.checkpoints.usual import UsualRoundTrips
-from detectors.checkpoints.verdict import stragglers, verdict
+from detectors.checkpoints.verdict import FULL_LINK, stragglers, verdict
 from detectors.checkpoints.window import Window
 
 _ROWS_AT_ONCE = 240
@@ -47,7 +48,7 @@ class CheckpointFinder:
     def finish(self) -> list[Checkpoint]:
         """At the end of a recording: those that had not settled yet."""
         bursts, self._open = self._open.values(), {}
-        return [found for burst in bursts for found in self._checkpoints(burst)]
+        return self._checkpoints(sorted(bursts, key=lambda burst: burst.stream))
 
     @property
     def activity(self) -> dict[str, JobActivity]:
@@ -87,7 +88,7 @@ class CheckpointFinder:
         recent = self._recent = self._window.extend(chunk, working, gpus)
         closed = self._follow_streams(recent)
         closed.sort(key=lambda burst: (burst.closed_at, burst.stream))
-        found = [checkpoint for burst in closed for checkpoint in self._checkpoints(burst)]
+        found = self._checkpoints(closed)
         self._progress.confirm(recent)
         now = self._seen_until = float(chunk.times[-1])
         self._usual.forget(now)
@@ -108,17 +109,25 @@ class CheckpointFinder:
                     closed.append(burst)
         return closed
 
-    def _checkpoints(self, burst: Burst) -> list[Checkpoint]:
-        if burst.overlong or self._recent is None:
-            return []
+    def _checkpoints(self, bursts: Iterable[Burst]) -> list[Checkpoint]:
         found = []
-        for transfer in transfers(burst, self._recent, self._settings):
+        for burst, transfer in self._transfers(bursts):
             # A restarted operator reads some samples again, and names today's jobs in them.
             if (burst.closed_at or np.inf) > self._reported_until:
                 found.append(self._judged(transfer, burst.closed_at or self._seen_until))
             if burst.stream.kind is CheckpointKind.SAVE and not transfer.cut_short:
                 self._progress.saved(burst.stream.job, transfer.end)
         return found
+
+    def _transfers(self, bursts: Iterable[Burst]) -> Iterator[tuple[Burst, Transfer]]:
+        earlier: dict[float, list[Transfer]] = {}
+        for burst in bursts:
+            if self._recent and not burst.overlong:
+                for transfer in transfers(burst, self._recent, self._settings):
+                    alongside = earlier.setdefault(transfer.times[0], [])
+                    if not any(map(transfer.repeats, alongside)):
+                        alongside.append(transfer)
+                        yield burst, transfer
 
     def _judged(self, transfer: Transfer, now: float) -> Checkpoint:
         job, export, kind = transfer.stream
@@ -128,9 +137,11 @@ class CheckpointFinder:
         surely_busy = np.where(busy, transfer.times[:, None] - transfer.covers, 0).max(axis=0)
         late = stragglers(seen.per_node, (surely_busy - transfer.start).tolist(), transfer.step)
         paused, duration = transfer.paused, transfer.end - transfer.start
-        # A sample that lies wholly within the traffic, or within the pause, shows the true rate.
+        # A sample that lies wholly within the traffic shows the true rate. If the pause lasts from
+        # one sample to the next, the fuller of two shows at least half of it.
         long_enough = bool(np.median(busy.sum(axis=0)) >= 3)
-        found = verdict(kind, seen, late, long_enough or (paused or 0) >= 2 * transfer.step)
+        never_full = (paused or 0) >= 2 * transfer.step and 2 * (seen.link_share or 0) < FULL_LINK
+        found = verdict(kind, seen, late, long_enough or never_full)
         trained_on = paused is not None and paused < (duration - seen.unseen) / 2
         return Checkpoint(
             id=_id_of(transfer),

@@ -44,6 +44,13 @@ def caveats(checkpoint: Checkpoint) -> list[str]:
         )
     if checkpoint.paused == 0:
         said.append(f"No sample caught the GPUs still; a pause under {step} can fall between two.")
+    if checkpoint.paused is None:
+        said.append("The GPUs were sampled too seldom, or not at all, to show the pause.")
+    if seen.unmeasured:
+        said.append(
+            f"{seen.unmeasured} of its {checkpoint.nodes} nodes have no NFS counters for this "
+            "export. If they use it, it was larger than shown."
+        )
     if seen.unseen >= seen.step:
         said.append(
             f"{say_seconds(seen.unseen)} of it fell into a gap in the samples. Its bytes are "

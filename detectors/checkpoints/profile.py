@@ -48,6 +48,7 @@ def profile(transfer: Transfer, counters: Telemetry, usual_round_trip: float | N
         shared_with=transfer.shared_with,
         shared_bytes=_median(np.array([transfer.shared_bytes])) or 0.0,
         partial=transfer.partial,
+        unmeasured=transfer.unmeasured,
     )
 
 

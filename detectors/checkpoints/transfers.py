@@ -38,6 +38,17 @@ class Transfer:
     """A node fell silent in the middle of it."""
     shared_with: tuple[str, ...]
     shared_bytes: float
+    unmeasured: int
+    """How many of the job's nodes have no counters for this export."""
+
+    def repeats(self, other: "Transfer") -> bool:
+        """Mounts of two folders of one file system share their counters, under two names."""
+        ours, theirs = (
+            (one.stream.job, one.stream.kind, one.stream.export.rpartition(":/")[0], one.movers)
+            for one in (self, other)
+        )
+        alike = ours == theirs and self.moved.shape == other.moved.shape
+        return alike and np.allclose(self.moved, other.moved, rtol=1e-3)
 
     @cached_property
     def at_full_speed(self) -> Mask:
@@ -167,6 +178,8 @@ def _transfer(
     cut_short = bool((rate[last_seen, np.arange(rate.shape[1])] > threshold).any())
     gpus = np.fmax.reduce(recent[GPU_COUNT.name][:, traffic.columns[nodes], 0], axis=0)
     shared_with, shared_bytes = _neighbours(burst, recent.rows(rows), traffic.columns[nodes])
+    # GPUs that are scraped more seldom than the traffic may have missed all of it.
+    too_seldom = recent.step >= 2 * step and covers.sum(axis=0).max() < 2 * recent.step
     return Transfer(
         burst.stream,
         traffic.times[rows],
@@ -176,11 +189,12 @@ def _transfer(
         step=step,
         nodes=int(nodes.sum()),
         gpus=int(np.nansum(gpus)),
-        paused=_paused(burst.stream.kind, traffic, nodes, rows, step),
+        paused=None if too_seldom else _paused(burst.stream.kind, traffic, nodes, rows, step),
         partial=cut_short or bool(np.isnan(rate[:first]).all()),
         cut_short=cut_short,
         shared_with=shared_with,
         shared_bytes=shared_bytes,
+        unmeasured=int(np.isnan(traffic.rate[:, nodes]).all(axis=0).sum()),
     )
 
 

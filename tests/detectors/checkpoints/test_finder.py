@@ -1,10 +1,15 @@
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from benchmarks.checkpoints import score
+from collector.samples import telemetry_from
+from detectors.checkpoints.advice import advise
 from detectors.checkpoints.checkpoint import JobActivity
 from detectors.checkpoints.finder import CheckpointFinder
+from detectors.checkpoints.path import caveats
 from steadyrun.simulation.scenario import scenario
-from tests.detectors.checkpoints.cluster import GB, MB, T0, Cluster
+from tests.detectors.checkpoints.cluster import GB, LINK, MB, T0, Cluster
 
 
 def span(checkpoint):
@@ -177,3 +182,38 @@ def test_every_checkpoint_of_a_simulated_cluster_is_right():
     right, total, made_up = score(scenario(nodes=63, hours=6, seed=101))
     assert (right, made_up) == (total, 0)
     assert total > 15
+
+
+def found_in(table):
+    finder = CheckpointFinder()
+    return finder.advance(telemetry_from(table)) + finder.finish()
+
+
+def test_a_link_that_may_have_been_full_between_two_samples_is_not_blamed_on_the_client():
+    [save] = (
+        Cluster().save(at=1260, took=130, rate=0.95 * LINK).pause(1190, 200).checkpoints(step=120)
+    )
+    assert save.bottleneck == "unknown"
+
+
+def test_gpus_that_are_seldom_sampled_do_not_make_a_save_asynchronous():
+    table = Cluster().save(at=1230, took=180).table()
+    of_gpus = pc.starts_with(table["metric"], "DCGM").to_numpy()
+    [save] = found_in(table.filter(~of_gpus | (table["timestamp"].to_numpy() % 300 == 0)))
+    assert (save.paused, save.asynchronous) == (None, False)
+
+
+def test_nodes_without_nfs_counters_are_not_taken_to_have_written_nothing():
+    table = Cluster().save().table()
+    [save] = found_in(table.filter((pc.field("export") == "") | (pc.field("node") == "a0")))
+    assert any("3 of its 4 nodes have no NFS counters" in text for text in caveats(save))
+    assert "shard" not in [advice.change for advice in advise(save)]
+
+
+def test_two_mounts_that_share_their_counters_show_one_save():
+    table = Cluster().save().table()
+    mount = table.filter(pc.field("export") != "")
+    place = table.schema.get_field_index("export")
+    folder = mount.set_column(place, "export", [["nas:/c/llm"] * len(mount)])
+    [save] = found_in(pa.concat_tables([table, folder]))
+    assert (save.export, save.bytes) == ("nas:/c", pytest.approx(4 * 180 * 500 * MB, rel=1e-3))
