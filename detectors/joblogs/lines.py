@@ -50,6 +50,15 @@ def unwrapped(line: str) -> str:
     return _DOCKER.sub(lambda found: found[1].replace('\\"', '"'), line).rstrip()
 
 
+def unfolded(line: str) -> list[str]:
+    """The lines of a traceback that a JSON logger has put into one. Any other line as it is."""
+    if "\\n  File " not in line:
+        return [line]
+    message = split_prefix(line)[1]
+    prefix = line.removesuffix(message)
+    return [prefix + part for part in message.replace('\\"', '"').split("\\n")]
+
+
 def split_prefix(line: str) -> tuple[str, str]:
     """The host that a launcher's prefix names, if any, and the message after the prefix."""
     prefix = _PREFIX.match(line)

@@ -13,6 +13,7 @@ from detectors.joblogs.lines import (
     split_prefix,
     time_of,
     uncoloured,
+    unfolded,
     unwrapped,
 )
 from detectors.joblogs.placement import MOST_RANKS, Placement
@@ -83,7 +84,8 @@ class Reading:
     def _take(self, raw: bytes, shape: bytes) -> None:
         wanted, step = self._sorter[shape]
         if (wanted and shape not in self._plain_steps) or self._number <= self._alert_until:
-            if self._look_at(unwrapped(raw.decode(errors="replace"))):
+            lines = unfolded(unwrapped(raw.decode(errors="replace")))
+            if sum(map(self._look_at, lines)):
                 return
             # Many trainers' steps mention memory or NaN, and a log can hold millions of them.
             is_the_sites = any(rule.may_match(shape) for rule in self._site_rules)

@@ -10,7 +10,7 @@ _HEADER = re.compile(r"Traceback \(most recent call last\)")
 _FRAME = re.compile(r'( *)File ".*", line \d+(, in |$)')
 _CHAINED = re.compile(r"During handling of the above exception|The above exception was the direct")
 _NOT_FATAL = re.compile(r"Exception (ignored|in thread)|--- Logging error|Error in atexit")
-_LOGGED_AS_WARNING = re.compile(r"\bW\d{3,4} |\bWARNING\b")
+_LOGGED_AS_WARNING = re.compile(r'\bW\d{3,4} |\bWARNING\b|"level": ?"warn')
 _CLASS = re.compile(r"(\w+\.)*[A-Z]\w*[a-z]\w*(: |$)")
 
 

@@ -1,3 +1,4 @@
+import json
 import tracemalloc
 
 import pytest
@@ -181,3 +182,19 @@ def test_memory_does_not_follow_the_length_of_a_log():
 @given(st.text())
 def test_any_text_gets_an_answer(text):
     assert diagnose({"log": f"{text}\n\n{OOM}"}).cause is Cause.OOM
+
+
+@pytest.mark.parametrize(
+    ("level", "raised", "cause"),
+    [
+        ("error", "RuntimeError: CUDA error: uncorrectable ECC error encountered", Cause.HARDWARE),
+        ("error", "KeyError: 'lr'", Cause.USER),
+        ("warning", "KeyError: 'lr'", Cause.NONE),
+    ],
+)
+def test_a_traceback_inside_a_json_line_is_read(level, raised, cause):
+    traceback = (
+        f'Traceback (most recent call last):\n  File "t.py", line 1, in f\n    f()\n{raised}'
+    )
+    line = json.dumps({"level": level, "message": "failed", "exc_info": traceback})
+    assert diagnose({"log": f"{steps(4)}{line}\n"}).cause is cause
