@@ -1,12 +1,15 @@
 """One node is one node, whatever each exporter calls it."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 _ADDRESS = re.compile(r"[\d.]+|.*:.*")
 _LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1")
+_SAYS_NO_NODE = re.compile(r"(dmesg|kern|kernel|kmsg|messages|syslog|journal|metrics)", re.I)
+_ENDINGS = re.compile(r"(\.(log|txt|out|json|prom|dmesg)(\.\d+)?)*(\.(gz|bz2|xz|zst|lz4))?$", re.I)
 
 
 class Origin(NamedTuple):
@@ -22,6 +25,13 @@ def host_of(instance: str) -> str:
     """`gpu1:9100`, `[::1]:9100` and `http://gpu1:9100/metrics` without all but the host."""
     found = re.fullmatch(r"(?:\w+://)?(?:\[(.+)\]|([^:/]+))(?::\d+)?(?:/.*)?", instance)
     return (found[1] or found[2]) if found else instance
+
+
+def node_in_path(path: PurePath, otherwise: str = "") -> str:
+    """`gpu07.log`, and also `gpu07/dmesg.txt` and `gpu07/var/log/dmesg`."""
+    stem = _ENDINGS.sub("", path.name) or path.name
+    folder = path.parents[2] if path.parent.match("var/log") else path.parent
+    return (folder.name or otherwise or stem) if _SAYS_NO_NODE.fullmatch(stem) else stem
 
 
 class Directory:
@@ -44,6 +54,20 @@ class Directory:
         # gpu1 is gpu1.site-a, but gpu1.site-a is not gpu1.site-b.
         found = self._exact.get(name) or self._exact.get(_short(name)) or self._shortened.get(name)
         return next(iter(found)) if found and len(found) == 1 else None
+
+
+def one_name_each(names: Iterable[str]) -> dict[str, str]:
+    """For a list that people kept: of a node's spellings, the first of its shortest."""
+    usual: dict[str, str] = {}
+    spellings = list(dict.fromkeys(names))
+    for name in spellings:
+        usual.setdefault(name.lower(), name)
+    qualified = Counter(_short(name) for name in usual if _short(name) != name)
+    # gpu1.site-a and gpu1.site-b are two nodes, and gpu1 could be either.
+    for name in usual:
+        if _short(name) in usual and qualified[_short(name)] == 1:
+            usual[name] = usual[_short(name)]
+    return {name: usual[name.lower()] for name in spellings}
 
 
 def is_address(name: str) -> bool:

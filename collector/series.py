@@ -87,6 +87,8 @@ class SeriesIndex:
         self.reporting: dict[int, Labels] = {}
         """The labels of the few series that stand for events."""
         self.job_names: dict[int, str] = {}
+        self._clusters: dict[int, set[str]] = {}
+        """By origin: the values of its GPUs' `cluster` label."""
         self.known_nodes: Mapping[str, str] = settings.node_aliases
         self.table = np.empty((0, 5), np.int32)
         """Per series: its row, origin, device, part, and the series that carries its job."""
@@ -140,7 +142,21 @@ class SeriesIndex:
             added.extend((self.rows.number(JOB), origin, nothing, nothing, UNUSED))
             if gpu := _gpu(labels):
                 self.gpus[number] = gpu
+            if "cluster" in labels:
+                self._clusters.setdefault(origin, set()).add(labels["cluster"])
         return number
+
+    def namesakes(self) -> list[str]:
+        """A warning, if nodes of several clusters share a name and so are taken for one."""
+        by_node: dict[str | None, set[str]] = {}
+        for origin, clusters in self._clusters.items():
+            by_node.setdefault(self.nodes()[origin], set()).update(clusters)
+        return [
+            f"{node} is in the clusters {' and '.join(sorted(clusters))}. Nodes of one name are "
+            "judged as one, and may be blamed wrongly: give one cluster at a time."
+            for node, clusters in by_node.items()
+            if node and len(clusters) > 1
+        ][:1]
 
     def origin(self, labels: Labels) -> int:
         """The place of the series' node in `nodes()`."""

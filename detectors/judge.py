@@ -18,6 +18,7 @@ from detectors.incidents.happenings import Happenings
 from detectors.incidents.intake import Intake
 from detectors.incidents.ledger import Ledger
 from detectors.limits import Limits
+from detectors.rules.changes import Reboot
 from detectors.seen import EXPECTED, Seen
 from detectors.summaries import without_increases
 from detectors.survey import survey
@@ -83,7 +84,7 @@ class Judge:
     def advance(
         self,
         chunk: Telemetry | None,
-        events: Iterable[Event] = (),
+        events: Iterable[Event | Reboot] = (),
         now: float | None = None,
         context: Mapping[str, NodeContext] | None = None,
     ) -> list[Incident]:
@@ -141,7 +142,7 @@ class Judge:
             self.telemetry_at = float(alive[-1])
 
     def _judge_rows(
-        self, seen: Seen, fresh: Telemetry, rules: Happenings, queue: deque[Event]
+        self, seen: Seen, fresh: Telemetry, rules: Happenings, queue: deque[Event | Reboot]
     ) -> None:
         memory, ledger, step = self._memory, self._ledger, seen.telemetry.step
         previous = -inf if memory.judged_until is None else memory.judged_until
@@ -204,7 +205,7 @@ def _jobs_over_time(seen: Seen | None) -> Callable[[float], Mapping[str, str]]:
     return jobs_at
 
 
-def _hear(rules: Happenings, queue: deque[Event], until: float) -> None:
+def _hear(rules: Happenings, queue: deque[Event | Reboot], until: float) -> None:
     while queue and queue[0].time <= until:
         event = queue.popleft()
         rules.pass_time(event.time)

@@ -11,6 +11,7 @@ from collector.telemetry import Telemetry
 from detectors.findings import Incident, Kind, Trace
 from detectors.judge import Judge
 from detectors.limits import Limits
+from detectors.rules.changes import Reboot
 
 _SHORTEST_GAP = 300
 
@@ -29,7 +30,7 @@ class Replay:
 
 def replay(
     chunks: Iterable[Telemetry],
-    events: Sequence[Event],
+    events: Sequence[Event | Reboot],
     limits: Limits,
     *,
     end: float | None = None,

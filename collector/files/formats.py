@@ -19,6 +19,7 @@ from collector.files.opening import (
 from collector.files.sheets import HEADER_WITHIN, LONG_FORM, SEPARATORS, find_columns, split_cells
 from collector.kernel.log import read_kernel_log
 from collector.kernel.recognition import looks_like_kernel_log
+from collector.naming import node_in_path
 from collector.recording import Recording
 
 _EXPOSITION = re.compile(
@@ -28,8 +29,7 @@ _EXPOSITION = re.compile(
 )
 _JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"')
 _ANSWER = re.compile(r'"(?:resultType|errorType|metric)"\s*:')
-_SAYS_NO_NODE = re.compile(r"(dmesg|kern|kernel|kmsg|messages|syslog|journal|metrics)", re.I)
-_ENDINGS = re.compile(r"(\.(log|txt|out|json|prom|dmesg)(\.\d+)?)*(\.(gz|bz2|xz|zst|lz4))?$", re.I)
+_AS_UTC = "kernel-log times that name no zone were read as UTC; --timezone says otherwise."
 
 
 def read_paths(paths: Sequence[Path | str], defaults: Defaults, recording: Recording) -> None:
@@ -70,12 +70,14 @@ def _read_file(path: Path | str, defaults: Defaults, recording: Recording) -> No
     with open_binary(path) as stream:
         on_disk = str(path) != STDIN and Path(path).is_file()
         saved_at = Path(path).stat().st_mtime if on_disk else time.time()
-        node = defaults.node or (_node_from(Path(path)) if on_disk else "unknown")
+        node = defaults.node or (node_in_path(Path(path)) if on_disk else "unknown")
         match _format(stream.peek(), name):
             case "log":
                 zone = defaults.zone or UTC
                 log = read_kernel_log(stream, name=name, node=node, zone=zone, modified_at=saved_at)
                 recording.add_log(log)
+                if log.zone_assumed and log.events and not defaults.zone and _AS_UTC not in notes:
+                    notes.append(_AS_UTC)
             case "parquet":
                 from collector.files.tables import read_parquet
 
@@ -133,9 +135,3 @@ def _header_columns(text: str) -> int:
 def _is_bare_parquet(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(4) == b"PAR1"
-
-
-def _node_from(path: Path) -> str:
-    """`gpu07.log`, and also `gpu07/dmesg.txt`."""
-    stem = _ENDINGS.sub("", path.name) or path.name
-    return path.parent.name or stem if _SAYS_NO_NODE.fullmatch(stem) else stem

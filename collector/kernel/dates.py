@@ -44,7 +44,7 @@ class Calendar:
         self._stamp = ("", "")
         self._minute: float | None = None
         self._previous: float | None = None
-        self.doubts_year = False
+        self.doubts_year = self.zone_assumed = False
 
     def minute(self, stamp: str, suffix: str) -> float | None:
         """Unix seconds for a stamp up to its minutes. `suffix` is the year or zone that ends it."""
@@ -78,6 +78,7 @@ class Calendar:
             return 0, timezone(-offset if parts["sign"] == "-" else offset)
         if parts and parts["name"] in _ZONE_HOURS:
             return 0, timezone(timedelta(hours=_ZONE_HOURS[parts["name"]]))
+        self.zone_assumed = True
         return int(parts["year"] or 0) if parts else 0, self._zone
 
     def _without_year(self, rest: list[int], zone: tzinfo) -> float:

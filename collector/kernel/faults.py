@@ -47,6 +47,10 @@ FAULTS = (
         r"NVRM: fallen off the bus and is not responding",
     ),
     _fault(
+        "gpu_lost init_failed", "suspect", "reboot", "the driver could not start a GPU",
+        r"NVRM: (?:GPU \S+ )?RmInitAdapter failed!",
+    ),
+    _fault(
         "nic link_down", "suspect", "check-cabling", "link went down",
         rf"{_MLX}([\w.@-]+): (?:Port: \d+ )?Link (?i:down)\b",
         r"mlx[45]_\w+:? ([\w.@-]+): Link (?i:down)\b",

@@ -1,6 +1,5 @@
 """Reading a saved kernel log, of one node or of many."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
@@ -11,6 +10,7 @@ from collector.events import Event, EventKind
 from collector.files.opening import UnrecognisedError, text_blocks
 from collector.kernel.clocks import Clock
 from collector.kernel.dates import Calendar
+from collector.kernel.headings import hosts_headed
 from collector.kernel.journal import record_reader
 from collector.kernel.lines import tidy_lines
 from collector.kernel.messages import LONGEST_MESSAGE
@@ -19,7 +19,6 @@ from collector.kernel.recognition import only_quotes_an_xid, reads_as_the_kernel
 from collector.kernel.storms import FELL_OFF_THE_BUS, STORM_GAP, NodeLog, Storm
 from collector.kernel.thinning import thinned
 
-_HOST_HEADING = re.compile(r"[A-Za-z][\w.-]{0,252}")
 _BOOT = ("Linux version ", "-- Boot ", "-- Reboot")
 
 
@@ -34,6 +33,9 @@ class KernelLog:
     start: float
     end: float
     notes: tuple[str, ...]
+    boots: tuple[tuple[float, str], ...]
+    """When a node started anew in the course of the log, and which."""
+    zone_assumed: bool
 
 
 def read_kernel_log(
@@ -60,6 +62,8 @@ def read_kernel_log(
         start=min(times, default=modified_at),
         end=max(times, default=modified_at),
         notes=tuple(f"{name}: {note}." for note in _notes(reading, calendar, events)),
+        boots=tuple((time, host.name) for host in hosts for time in host.boots(modified_at)),
+        zone_assumed=calendar.zone_assumed,
     )
 
 
@@ -75,9 +79,8 @@ def _text_entries(lines: Iterable[str], calendar: Calendar) -> Iterator[Entry]:
     for _, line, stands_for in thinned(lines):
         entry = split_line(line, calendar)
         entry.repeats *= stands_for
-        # dshbak and `clush -b` name each host once, between two rules.
-        if before.startswith("--------") and _HOST_HEADING.fullmatch(line):
-            entry = Entry("", host=line)
+        if not entry.timed and (named := hosts_headed(line, before)):
+            entry = Entry("", heads=named)
         before = line
         yield entry
 
@@ -91,11 +94,15 @@ class _Host:
     extremes: dict[bool, list[float]] = field(default_factory=dict)
     """The first and the last time, of the approximate lines and of the others."""
 
+    rebooted: list[tuple[float, bool]] = field(default_factory=list)
+    """The time of each later boot's first line, and whether it is approximate."""
+
     def __post_init__(self) -> None:
         self.boot()
 
     def boot(self) -> None:
         self.log = NodeLog(self.name, self.storms.append)
+        self._is_rebooting = self.lines > 0
 
     def hear(self, entry: Entry) -> None:
         clock = self.clock
@@ -105,6 +112,9 @@ class _Host:
             self.boot()
             self.log.booted_at = clock.time if entry.text.startswith("Linux") else None
         time = clock.time
+        if self._is_rebooting and entry.timed:
+            self._is_rebooting = False
+            self.rebooted.append((time, clock.approximate))
         span = self.extremes.get(clock.approximate)
         if span is None:
             self.extremes[clock.approximate] = [time, time]
@@ -119,6 +129,10 @@ class _Host:
         shift = self.clock.began_at(modified_at)
         return self.extremes.get(False, []) + [time + shift for time in self.extremes.get(True, [])]
 
+    def boots(self, modified_at: float) -> list[float]:
+        shift = self.clock.began_at(modified_at)
+        return [time + shift * approximate for time, approximate in self.rebooted]
+
     def events(self, modified_at: float) -> list[Event]:
         shift = self.clock.began_at(modified_at)
         events = [storm.event for storm in self.storms]
@@ -128,12 +142,15 @@ class _Host:
 class _Reading:
     def __init__(self, node: str) -> None:
         self._node = node
-        self.hosts = {node: _Host(node)}
+        self.hosts: dict[str, _Host] = {}
         self.lines = self.damaged = self.quoted = self.dated = 0
 
     def read(self, entries: Iterable[Entry]) -> None:
-        host = self.hosts[self._node]
+        hosts = [self._host(self._node)]
         for entry in entries:
+            if entry.heads:
+                hosts = [self._host(name) for name in entry.heads]
+                continue
             self.damaged += entry.damaged
             self.dated += entry.timed
             if "Xid" in entry.text and only_quotes_an_xid(entry):
@@ -142,13 +159,17 @@ class _Reading:
                 if entry.wall is not None or not entry.timed:
                     continue
                 entry.text = ""  # a line of dmesg still moves the clock
-            if entry.host and entry.host != host.name:
-                name = self._node if entry.host.startswith("localhost") else entry.host
-                host = self.hosts.get(name) or self.hosts.setdefault(name, _Host(name))
+            if entry.host and (entry.host != hosts[0].name or len(hosts) > 1):
+                hosts = [self._host(entry.host)]
             # A banner or a shell's prompt above the log says nothing about any node.
-            if host.lines or entry.timed or entry.tagged or reads_as_the_kernels(entry):
-                host.hear(entry)
+            if hosts[0].lines or entry.timed or entry.tagged or reads_as_the_kernels(entry):
+                for host in hosts:
+                    host.hear(entry)
                 self.lines += entry.repeats
+
+    def _host(self, name: str) -> _Host:
+        name = self._node if name.startswith("localhost") else name
+        return self.hosts.get(name) or self.hosts.setdefault(name, _Host(name))
 
 
 def _shifted(event: Event, shift: float) -> Event:

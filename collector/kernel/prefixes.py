@@ -76,6 +76,8 @@ class Entry:
     """The line says `kernel:`."""
     repeats: int = 1
     sequence: int | None = None
+    heads: tuple[str, ...] = ()
+    """The line is a heading, and those below it are of these hosts."""
     damaged: bool = False
     """Some of the line, such as its date, could not be read."""
 

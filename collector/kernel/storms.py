@@ -46,6 +46,7 @@ class NodeLog:
         self._recovered: set[tuple[object, ...]] = set()
         self._came_up: set[str] = set()
         self._lost_at: dict[str, float] = {}
+        self._had_xid: set[str] = set()
         self.booted_at: float | None = None
 
     def hear(self, entry: Entry, time: float, approximate: bool = False) -> Storm | None:
@@ -95,6 +96,10 @@ class NodeLog:
     def _is_news(self, event: Event, time: float) -> bool:
         if event.kind is EventKind.XID and event.code == FELL_OFF_THE_BUS:
             self._lost_at[event.device] = self._lost_at[""] = time
+        if event.kind is EventKind.XID and event.severity in (Severity.FATAL, Severity.SUSPECT):
+            self._had_xid |= {event.device, ""}
+        if event.topic == "init_failed" and event.device in self._had_xid:
+            return False  # The Xid has said why.
         if event.kind is EventKind.GPU_LOST and event.device in self._lost_at:
             return abs(time - self._lost_at[event.device]) > _LOSS_IS_KNOWN_FOR
         fault = BY_TOPIC.get((event.kind, event.topic))

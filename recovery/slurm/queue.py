@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from collector.errors import ServiceError
+from collector.hostlists import hosts
 from recovery.slurm.commands import Commands, text_of, time_of
 from recovery.slurm.marks import JobMark
-from recovery.slurm.notation import gpus, hosts
+from recovery.slurm.notation import gpus
 
 _FIELDS = (
     *("JobID", "JobArrayID", "HetJobID", "Name", "Comment", "admin_comment"),

@@ -8,11 +8,12 @@ from functools import lru_cache
 
 from collector.clock import parse_time
 from collector.errors import InputError
+from collector.hostlists import hosts
 from detectors.causes import Cause
 from recovery.history import Attempt, Outcome, Stage, Trigger
 from recovery.slurm.commands import text_of
 from recovery.slurm.jobs import KIND
-from recovery.slurm.notation import gpus, hosts
+from recovery.slurm.notation import gpus
 from recovery.slurm.sacct_table import COMMAND, Row, Table
 from recovery.snapshot import JobRef
 

@@ -46,7 +46,7 @@ def evaluate(
     listed = read_faults(faults, inputs.zone(timezone))
     with inputs.open_recording(paths, settings, since, until, node, timezone) as recording:
         found = replay_recording(recording, settings)
-    result = score(found, listed, recording.nodes, (recording.start, recording.end), slack)
+    result = score(found, listed, recording.spans, recording.watched, slack)
     for note in recording.notes:
         warn(note)
     if result.unscored:

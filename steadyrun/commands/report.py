@@ -120,6 +120,11 @@ def _format(form: Format | None, as_json: bool, output: Path | None) -> Format:
     if as_json and form not in (None, Format.JSON):
         raise InputError(f"--json and --format {form} disagree. Give one of them.")
     by_ending = {f".{each}": each for each in Format}.get(output.suffix.lower()) if output else None
+    if output and not (as_json or form or by_ending or output.suffix.lower() in ("", ".txt")):
+        raise InputError(
+            f"--output: no format ends in {output.suffix}. Use .html, .csv, .json or .txt, "
+            "or give --format."
+        )
     return Format.JSON if as_json else form or by_ending or Format.TABLE
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from collector.recording import Recording
 from collector.telemetry import Telemetry
 from detectors.replay import Replay, replay
+from detectors.rules.changes import Reboot
 from recovery.policy import Mode
 from steadyrun.settings import Settings
 
@@ -17,9 +18,10 @@ def replay_recording(
     with_traces: bool = False,
 ) -> Replay:
     """`chunks` are the recording's, for a caller that looks at them too."""
+    reboots = [Reboot(time, node, time, in_use=False) for time, node in recording.boots]
     return replay(
         recording.chunks() if chunks is None else chunks,
-        recording.events,
+        sorted([*reboots, *recording.events], key=lambda one: one.time),
         settings.detectors,
         end=recording.end,
         ignored={kind for kind, mode in settings.policy.findings.items() if mode is Mode.OFF},

@@ -1,7 +1,7 @@
 """A replay's incidents against a list of known faults."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from collector.events import Event, EventKind, Severity
@@ -66,12 +66,15 @@ class Score:
 def score(
     found: Replay,
     faults: Sequence[Fault],
-    nodes: set[str],
+    spans: Mapping[str, Sequence[tuple[float, float]]],
     span: tuple[float, float],
     within: float,
 ) -> Score:
-    """An incident matches a fault if it is open during it, give or take `within`."""
-    names = Directory((node, node) for node in nodes)
+    """An incident matches a fault if it is open during it, give or take `within`.
+
+    `spans` is what was recorded of each node, and `span` the time that rates are taken over.
+    """
+    names = Directory((node, node) for node in spans)
     start, end = span
     outcomes, unscored = [], []
     matched: set[str] = set()
@@ -88,14 +91,15 @@ def score(
         )
         matched.update(each.id for each in incidents)
         unseen = any(gap[0] <= fault.start and last <= gap[1] for gap in found.gaps)
-        if incidents or (node in nodes and start <= fault.start <= end and not unseen):
+        recorded = any(since <= fault.start <= until for since, until in spans.get(node, ()))
+        if incidents or (recorded and not unseen):
             since = min([first, *(each.onset for each in incidents)])
             outcomes.append(Outcome(fault, incidents, _first_xid(found.events, node, since, last)))
         else:
             unscored.append(fault)
     false = [e for e in found.incidents if e.scope is Scope.NODE and e.id not in matched]
     watched = end - start - sum(until - since for since, until in found.gaps)
-    return Score(outcomes, unscored, false, watched / _DAY, len(nodes))
+    return Score(outcomes, unscored, false, watched / _DAY, len(spans))
 
 
 def _first_xid(events: Sequence[Event], node: str, since: float, until: float) -> float | None:

@@ -9,6 +9,8 @@ from collector.errors import InputError
 from collector.files.cells import AmbiguousError, Times
 from collector.files.opening import name_of
 from collector.files.sheets import read_rows
+from collector.hostlists import hosts
+from collector.naming import one_name_each
 from detectors.findings import Incident, Scope
 from recovery.history import Exclusion, NodeStage
 from steadyrun.reports.records import Records
@@ -80,8 +82,18 @@ def read_faults(path: Path | str, zone: tzinfo = UTC) -> list[Fault]:
         _listed(f"{name}, line {line}", row, start, end, timed)
         for (line, row), start, end in zip(rows, seconds[::2], seconds[1::2], strict=True)
     ]
+    faults = [replace(fault, node=node) for fault in faults for node in _nodes_in(fault.node)]
+    names = one_name_each(fault.node for fault in faults)
+    faults = [replace(fault, node=names[fault.node]) for fault in faults]
     # Exports that were joined repeat rows.
     return sorted(dict.fromkeys(faults), key=lambda fault: (fault.start, fault.node))
+
+
+def _nodes_in(cell: str) -> tuple[str, ...]:
+    try:
+        return hosts(re.sub(r", +", ",", cell))
+    except ValueError:
+        return (cell,)
 
 
 def _listed(where: str, row: dict[str, str], start: float, end: float, timed: bool) -> Fault:

@@ -111,7 +111,9 @@ def _headlines(found: Goodput, price: float | None) -> list[Headline]:
     headlines = [
         Headline("Goodput", share, f"of {AMOUNT.say(whole.total)} GPU-hours"),
         spent("Lost to failures", lost, f"attempts cut short: {failures:,}"),
-        spent("Checkpointing", whole.checkpointing, "GPUs standing still for saves"),
+        spent("Checkpointing", whole.checkpointing, "GPUs standing still for saves")
+        if whole.checkpointing
+        else Headline("Checkpointing", "–", "no pause for a save was recorded"),
     ]
     if price is not None:
         headlines.append(

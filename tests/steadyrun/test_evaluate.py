@@ -12,7 +12,8 @@ from tests.steadyrun.test_scan import write_metrics
 
 def scored(fleet, faults, events=()):
     found = replay([fleet.telemetry()], events, Limits())
-    return score(found, faults, set(fleet.nodes), (fleet.times[0], fleet.times[-1]), 3600)
+    span = fleet.times[0], fleet.times[-1]
+    return score(found, faults, {node: [span] for node in fleet.nodes}, span, 3600)
 
 
 def test_faults_are_found_before_their_xid_found_missed_or_not_scored():
@@ -43,3 +44,13 @@ def test_evaluate_reads_a_list_of_faults_and_reports_on_each(steadyrun, tmp_path
     found = json.loads(steadyrun("evaluate", metrics, "--faults", "faults.csv", "--json").stdout)
     assert (found["found"], found["missed"], found["false_alarms"]) == (1, 1, [])
     assert "Found 1 of 2 faults" in steadyrun("evaluate", metrics, "--faults", "faults.csv").stdout
+
+
+def test_one_nodes_long_log_does_not_lengthen_the_time_watched(steadyrun, tmp_path):
+    metrics = write_metrics(tmp_path / "metrics.csv")
+    days = ("2026-02-01", "2026-03-02")
+    (tmp_path / "log").write_text("".join(f"{day}T00:00:00Z gpu1 kernel: up\n" for day in days))
+    (tmp_path / "faults.csv").write_text("node,start\ngpu1,2026-02-10\ngpu2,2026-02-10\n")
+    done = steadyrun("evaluate", metrics, "log", "--faults", "faults.csv", "--json")
+    found = json.loads(done.stdout)
+    assert (found["days"], found["missed"], found["unscored"]) == (39 / 1440, 1, 1)

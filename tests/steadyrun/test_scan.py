@@ -92,3 +92,15 @@ def test_input_with_nothing_to_judge_is_an_error_and_never_healthy(steadyrun, tm
 def test_a_syslog_without_kernel_lines_is_not_called_healthy(steadyrun, tmp_path):
     (tmp_path / "auth.log").write_text("Mar  4 09:15:40 gpu1 sshd[1]: Accepted publickey\n")
     assert steadyrun("scan", "auth.log").stdout.startswith("Nothing was judged")
+
+
+def test_a_reboot_in_a_log_ends_its_fault_so_that_the_next_is_another(steadyrun, tmp_path):
+    fell = "kernel: NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."
+    (tmp_path / "log").write_text(
+        f"Mar 02 10:00:00 gpu1 {fell}\n-- Boot 01ab --\n"
+        f"Mar 02 10:20:00 gpu1 kernel: Linux version 6.8.0\nMar 02 18:00:00 gpu1 {fell}\n"
+    )
+    found = json.loads(steadyrun("scan", "log", "--json").stdout)
+    first, second = found["incidents"]
+    assert (first["ended_at"][11:16], second["ended_at"]) == ("10:20", None)
+    assert "read as UTC; --timezone" in found["notes"][0]

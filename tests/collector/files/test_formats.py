@@ -52,9 +52,17 @@ def test_standard_input_may_be_compressed_parquet(monkeypatch):
     assert cells(recorded("-")[0]) == cells(read(ROWS))
 
 
-def test_a_log_that_names_no_node_takes_the_name_of_its_folder(tmp_path):
-    (tmp_path / "gpu07").mkdir()
-    (tmp_path / "gpu07" / "dmesg.txt").write_text("[5.000000] NVRM: Xid (PCI:0000:3b:00): 79, x\n")
+def test_namesakes_in_two_clusters_are_warned_of(tmp_path):
+    rows = [f"{T0},gpu1,DCGM_FI_DEV_GPU_TEMP,60,0,{cluster}" for cluster in ("east", "west")]
+    (tmp_path / "a.csv").write_text("\n".join(["time,node,metric,value,gpu,cluster", *rows]))
+    [note] = recorded(tmp_path)[1].notes
+    assert note.startswith("gpu1 is in the clusters east and west")
+
+
+@pytest.mark.parametrize("folder", ["gpu07", "gpu07/var/log"])
+def test_a_log_that_names_no_node_takes_the_name_of_its_folder(tmp_path, folder):
+    (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / folder / "dmesg.txt").write_text("[5.000000] NVRM: Xid (PCI:0000:3b:00): 79, x\n")
     assert recorded(tmp_path)[1].nodes == {"gpu07"}
 
 

@@ -205,3 +205,10 @@ def test_a_journal_shows_a_boot_by_the_kernels_banner():
         f"Mar 04 09:00:00 n7 kernel: {MLX} eth5: Link down",
     )
     assert [event.topic for event in log.events] == ["down_at_boot", "link_down"]
+
+
+def test_a_gpu_that_the_driver_cannot_start_is_suspect_unless_an_xid_has_said_why():
+    failed = "NVRM: GPU 0000:3b:00.0: RmInitAdapter failed! (0x62:0x40:2523)"
+    [event] = dmesg(failed)
+    assert (event.kind, event.severity, event.device) == ("gpu_lost", "suspect", "0000:3b:00")
+    assert [event.code for event in dmesg(xid(119), failed)] == [119]

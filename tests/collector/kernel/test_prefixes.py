@@ -298,3 +298,17 @@ def test_an_empty_journal_is_refused():
 def test_a_line_past_the_limit_is_refused():
     with pytest.raises(InputError, match=r"kern\.log: a line is longer than 1,048,576"):
         read(b"[1.000000] up\n[2.000000] " + b"x" * 2**21)
+
+
+@pytest.mark.parametrize(
+    ("heading", "nodes"),
+    [
+        ("----------\ngpu[01-02],gpu7 (3)\n----------", ["gpu01", "gpu02", "gpu7"]),
+        ("==> logs/gpu7.log <==", ["gpu7"]),
+        ("==> /var/log/dmesg <==", ["given"]),
+        ("gpu7 | CHANGED | rc=0 >>", ["gpu7"]),
+    ],
+)
+def test_a_heading_names_the_hosts_of_the_lines_below_it(heading, nodes):
+    log = read("==> gpu9.log <==", "[5.000000] up", heading, f"[9.000000] {xid()}")
+    assert [event.node for event in log.events] == nodes

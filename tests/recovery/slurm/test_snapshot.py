@@ -5,12 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collector.errors import ServiceError
+from collector.hostlists import hosts
 from recovery.slurm.checks import check_slurm
 from recovery.slurm.cluster import SlurmCluster
 from recovery.slurm.jobs import Site, as_job, is_managed
 from recovery.slurm.marks import JobMark
 from recovery.slurm.nodes import gpu_nodes, read_nodes, steadied
-from recovery.slurm.notation import gpus, hosts
+from recovery.slurm.notation import gpus
 from recovery.slurm.settings import SlurmSettings
 from recovery.snapshot import Ending, JobState, RankState
 

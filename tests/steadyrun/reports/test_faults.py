@@ -53,3 +53,10 @@ def test_an_end_on_the_day_of_the_start_needs_no_time(read):
 def test_a_list_that_cannot_be_trusted_is_refused_with_its_line(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_a_node_is_one_however_it_is_spelled_and_a_list_of_nodes_is_several(read):
+    names = ["gpu1", "GPU1", "gpu1.example.org", "gpu[2-3]", '"gpu4, gpu5"', "n.east", "n.west"]
+    faults = read("node,start\n" + "".join(f"{n},2026-03-0{i + 1}\n" for i, n in enumerate(names)))
+    expected = "gpu1 gpu1 gpu1 gpu2 gpu3 gpu4 gpu5 n.east n.west"
+    assert " ".join(fault.node for fault in faults) == expected

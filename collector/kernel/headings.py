@@ -1,0 +1,25 @@
+"""The headings under which tools gather the logs of many hosts in one file."""
+
+import re
+from pathlib import PurePath
+
+from collector.hostlists import hosts
+from collector.naming import node_in_path
+
+_UNDER_A_RULE = re.compile(r"([A-Za-z][\w.,\[\]-]*)(?: \(\d+\))?")  # dshbak, clush -b
+_OF_A_FILE = re.compile(r"==> (.+) <==")  # tail, head
+_OF_ANSIBLE = re.compile(r"([\w.-]{1,253}) \| [A-Z!]+ \| rc=-?\d+ >>")
+
+
+def hosts_headed(line: str, before: str) -> tuple[str, ...]:
+    """The hosts whose lines follow this one, if it is a heading. Equal logs share one."""
+    if before.startswith("--------") and (found := _UNDER_A_RULE.fullmatch(line)):
+        try:
+            return hosts(found[1])
+        except ValueError:
+            return ()
+    if line.startswith("==> ") and (found := _OF_A_FILE.fullmatch(line)):
+        return (node_in_path(PurePath(found[1]), otherwise="localhost"),)
+    if line.endswith(">>") and (found := _OF_ANSIBLE.fullmatch(line)):
+        return (found[1],)
+    return ()
