@@ -56,6 +56,11 @@ class Judge:
         """The time of the newest row in which a node reported."""
 
     @property
+    def step(self) -> float:
+        """Seconds between two samples of one series."""
+        return self._memory.step
+
+    @property
     def window(self) -> float:
         """How many seconds of samples the detectors look back on."""
         return window_seconds(self._limits, self._memory.step)

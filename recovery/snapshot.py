@@ -181,6 +181,7 @@ class Snapshot:
     jobs: Mapping[JobRef, Job]
     telemetry_at: float | None = None
     """The time of the newest sample."""
+    scrape_interval: float = 0
     reporting: frozenset[str] = frozenset()
     """The nodes whose GPUs have fresh samples."""
     activity: Mapping[str, Activity] = field(default_factory=dict)

@@ -31,6 +31,8 @@ _SYMPTOMS = (Cause.HARDWARE, Cause.NETWORK, Cause.HANG, Cause.UNKNOWN)
 _UNEXPLAINED = (Cause.NONE, Cause.UNKNOWN)
 # Evidence is stamped when it is scraped, which may be every 10 minutes. What is later is no cause.
 _EVIDENCE_WITHIN = 900
+# A rank can die a scrape or two before its node's fault shows.
+EVIDENCE_LAG = 120
 
 
 def record_failure(draft: Draft, attempt: Attempt, job: Job) -> Attempt:
@@ -93,6 +95,19 @@ def explain(draft: Draft, attempt: Attempt, diagnosis: Diagnosis) -> Attempt:
 def reconsider(draft: Draft, attempt: Attempt) -> Attempt:
     """For a job that is no longer there to look at."""
     return explain(draft, attempt, _recorded(attempt))
+
+
+def was_misjudged(draft: Draft, attempt: Attempt) -> bool:
+    """Whether a fatal fault from the time of its failure has shown only after the verdict."""
+    failed_at = attempt.failed_at or 0
+    if attempt.rule in (NODE_FAULT, _NO_RETRY_ASKED) or draft.now > failed_at + _EVIDENCE_WITHIN:
+        return False
+    # Once the verdict is out, other jobs come to its nodes, and a later fault may be theirs.
+    in_time = failed_at + EVIDENCE_LAG + draft.snapshot.scrape_interval
+    return any(
+        fault and fault.kind and fault.urgency is Urgency.NOW and fault.onset <= in_time
+        for fault in map(draft.faults.get, attempt.nodes)
+    )
 
 
 def has_fatal_fault(draft: Draft, nodes: Iterable[str]) -> bool:

@@ -15,8 +15,6 @@ from recovery.snapshot import Job, JobState, RankState
 
 # A checkpoint older than this has too much work behind it to throw away; wait for the next.
 _FRESH_CHECKPOINT = 600
-# A rank can die a scrape or two before its node's fault shows.
-_EVIDENCE_LAG = 120
 
 
 def end_stricken_attempts(draft: Draft) -> None:
@@ -75,7 +73,7 @@ def _fault_under(draft: Draft, attempt: Attempt, job: Job) -> Fault | None:
         if fault is None or rank.node not in draft.excluded:
             continue
         died_at = rank.ended_at or rank.since
-        died_of_it = rank.state is RankState.FAILED and died_at >= fault.onset - _EVIDENCE_LAG
+        died_of_it = rank.state is RankState.FAILED and died_at >= fault.onset - failures.EVIDENCE_LAG
         if rank.state in LIVE_RANKS or (
             died_of_it and not progressed_since(draft, attempt, died_at)
         ):
@@ -105,7 +103,7 @@ def _leave_now(draft: Draft, attempt: Attempt, fault: Fault) -> None:
         move(draft, attempt, reason, ordered=True)
         return
     diagnosis = Diagnosis(Cause.HARDWARE, Retry.YES, failures.NODE_FAULT, reason)
-    attempt = failures.fail(draft, attempt, max(fault.onset, fault.known_at - _EVIDENCE_LAG))
+    attempt = failures.fail(draft, attempt, max(fault.onset, fault.known_at - failures.EVIDENCE_LAG))
     attempt = draft.change(attempt, incident=fault.incident, ordered=draft.paused)
     failures.explain(draft, attempt, diagnosis)
 

@@ -18,6 +18,9 @@ _EXPIRY_MARGIN = 150
 
 
 def decide_retries(draft: Draft) -> None:
+    for attempt in draft.attempts_at(Stage.GAVE_UP):
+        if _is_still_there(draft, attempt) and failures.was_misjudged(draft, attempt):
+            draft.change(attempt, stage=Stage.WAITING)
     for attempt in draft.attempts_at(Stage.WAITING):
         job = draft.snapshot.jobs.get(attempt.job)
         if attempt.ordered:
@@ -30,6 +33,14 @@ def decide_retries(draft: Draft) -> None:
             _retry(draft, attempt, job, "a move spends no budget", None)
         else:
             _decide(draft, failures.reconsider(draft, attempt), job)
+
+
+def _is_still_there(draft: Draft, attempt: Attempt) -> bool:
+    """Its owner has been told of the failure, and has not acted yet."""
+    job = draft.snapshot.jobs.get(attempt.job)
+    if job is None or not job.managed or job.run != attempt.run:
+        return False
+    return job.state in (JobState.FAILED, JobState.RUNNING)
 
 
 def _decide(draft: Draft, attempt: Attempt, job: Job | None) -> None:
@@ -117,9 +128,10 @@ def way_for(job: Job, steered: bool) -> Way | None:
 
 
 def _awaits_telemetry(draft: Draft, attempt: Attempt) -> bool:
-    """A job often dies before its Xid is scraped."""
+    """A job often dies before its Xid is scraped, and nodes are not scraped all at once."""
     failed_at = attempt.failed_at or draft.now
-    has_arrived = (draft.snapshot.telemetry_at or 0) > failed_at + _CLOCK_SLACK
+    all_scraped_at = failed_at + draft.snapshot.scrape_interval + _CLOCK_SLACK
+    has_arrived = (draft.snapshot.telemetry_at or 0) > all_scraped_at
     waited = draft.now - (attempt.detected_at or failed_at)
     return not has_arrived and waited < draft.policy.evidence_wait
 

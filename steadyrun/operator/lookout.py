@@ -146,6 +146,7 @@ class Lookout:
                 for ref, job in snapshot.jobs.items()
             },
             telemetry_at=seen_at,
+            scrape_interval=self.judge.step,
             reporting=self.judge.reporting if is_fresh else frozenset(),
             activity=activity,
         )

@@ -74,6 +74,32 @@ def test_a_failed_job_waits_for_its_xid_to_be_scraped(world):
     assert world.attempts(job)[0].cause is Cause.HARDWARE
 
 
+def test_it_waits_until_every_node_has_had_its_turn_to_be_scraped(world):
+    world.scrape_interval = 30
+    job = world.submit()
+    world.fail(job, TIMEOUT)
+    world.run(30)
+    assert not world.done(Stop)
+    world.run(5)
+    assert world.done(Stop)
+
+
+@pytest.mark.parametrize(
+    ("later", "exit_code", "retried"), [(70, 1, True), (300, 1, False), (70, 93, False)]
+)
+def test_a_fatal_fault_that_shows_just_after_giving_up_overturns_the_verdict(
+    world, later, exit_code, retried
+):
+    job = world.submit()
+    world.fail(job, BUG, exit_code=exit_code)
+    world.run(later)
+    assert world.attempts(job)[0].stage is Stage.GAVE_UP
+    world.fault("n2")
+    world.run(20)
+    assert world.attempts(job)[0].cause is (Cause.HARDWARE if retried else Cause.USER)
+    assert len(world.done(Start)) == retried
+
+
 def test_it_waits_a_minute_at_most_for_telemetry(world):
     job = world.submit()
     world.telemetry_at = world.now

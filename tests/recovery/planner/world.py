@@ -41,7 +41,7 @@ class World:
         self.history = History()
         self.applied, self.notices = [], ()
         self.enforce = True
-        self.telemetry_at = None
+        self.telemetry_at, self.scrape_interval = None, 0
         self.silent, self.stuck = set(), set()
         self._avoid, self._runs = {}, 0
 
@@ -131,6 +131,7 @@ class World:
             },
             jobs=dict(self.jobs),
             telemetry_at=self.telemetry_at or self.now,
+            scrape_interval=self.scrape_interval,
             reporting=frozenset(self.nodes.keys() - self.silent),
             activity=self.activity,
             diagnoses={ref: found for ref, found in self.diagnoses.items() if found},
