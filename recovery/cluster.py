@@ -21,7 +21,7 @@ class Cluster(Protocol):
         """Nodes and jobs as they are now, with every write of `apply` visible. Never stale."""
 
     def vanished(self, attempt: Attempt) -> Job | None:
-        """The job of a live attempt that no snapshot has, if it is known to have ended so."""
+        """For an open attempt that no snapshot has: how it, or a later run, ended unseen."""
 
     def events(self) -> list[Event]:
         """What the node agents have reported since the last call."""

@@ -7,6 +7,7 @@ from recovery.kubernetes.api import Api, ignoring
 from recovery.kubernetes.jobs import JobRecord
 from recovery.kubernetes.objects import EVENTS, digest
 
+RESTARTED = "Restarted"
 _LONGEST = 1000
 
 

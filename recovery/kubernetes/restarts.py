@@ -15,7 +15,7 @@ from recovery.kubernetes.family import Family
 from recovery.kubernetes.holds import Hold, How
 from recovery.kubernetes.jobs import JobRecord
 from recovery.kubernetes.kinds import KINDS
-from recovery.kubernetes.messages import inert, leave_message
+from recovery.kubernetes.messages import RESTARTED, inert, leave_message
 from recovery.kubernetes.mirror import Mirror
 from recovery.kubernetes.objects import JOBS, PODS, Json, annotations, nested
 from recovery.kubernetes.placement import steered
@@ -173,7 +173,7 @@ class Restarts:
     def _announce(self, job: JobRecord, action: Start) -> None:
         with _not_essential(job.ref):
             text = f"Attempt {action.attempt}, after: {action.reason}"
-            leave_message(self._api, job, action.run, "Restarted", text, warning=False)
+            leave_message(self._api, job, action.run, RESTARTED, text, warning=False)
 
     def _patch(self, raw: Json, ref: JobRef, change: Json) -> JobRecord:
         return self._mirror.read_job(self._api.patch(_path(ref), raw, change))

@@ -73,7 +73,9 @@ def _fault_under(draft: Draft, attempt: Attempt, job: Job) -> Fault | None:
         if fault is None or rank.node not in draft.excluded:
             continue
         died_at = rank.ended_at or rank.since
-        died_of_it = rank.state is RankState.FAILED and died_at >= fault.onset - failures.EVIDENCE_LAG
+        died_of_it = (
+            rank.state is RankState.FAILED and died_at >= fault.onset - failures.EVIDENCE_LAG
+        )
         if rank.state in LIVE_RANKS or (
             died_of_it and not progressed_since(draft, attempt, died_at)
         ):
@@ -103,7 +105,9 @@ def _leave_now(draft: Draft, attempt: Attempt, fault: Fault) -> None:
         move(draft, attempt, reason, ordered=True)
         return
     diagnosis = Diagnosis(Cause.HARDWARE, Retry.YES, failures.NODE_FAULT, reason)
-    attempt = failures.fail(draft, attempt, max(fault.onset, fault.known_at - failures.EVIDENCE_LAG))
+    attempt = failures.fail(
+        draft, attempt, max(fault.onset, fault.known_at - failures.EVIDENCE_LAG)
+    )
     attempt = draft.change(attempt, incident=fault.incident, ordered=draft.paused)
     failures.explain(draft, attempt, diagnosis)
 

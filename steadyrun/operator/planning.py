@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from collector.errors import InputError, ServiceError
 from recovery.cluster import Cluster
-from recovery.history import History, Stage
+from recovery.history import OPEN_STAGES, History
 from recovery.plan import Plan
 from recovery.planner.planner import plan
 from recovery.snapshot import Snapshot
@@ -56,11 +56,11 @@ class Planning:
         return snapshot, plan(self.lookout.actionable(now), snapshot, history, self._policy, now)
 
     def _with_vanished_jobs(self, snapshot: Snapshot, history: History) -> Snapshot:
-        """Each is shown once, since its attempt then ends."""
+        """Each is shown once, since the planner then knows how it ended."""
         missing = (
             one
             for one in history.attempts
-            if one.stage is Stage.LIVE and one.job not in snapshot.jobs
+            if one.stage in OPEN_STAGES and one.job not in snapshot.jobs
         )
         found = {job.ref: job for job in map(self._cluster.vanished, missing) if job}
         return replace(snapshot, jobs={**snapshot.jobs, **found})

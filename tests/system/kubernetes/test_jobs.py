@@ -1,11 +1,13 @@
 """Stopping and starting batch/v1 Jobs, with the real Job controller and garbage collector."""
 
+import time
 from dataclasses import replace
 
 import pytest
 
 from collector.errors import ServiceError
 from recovery.actions import ForceStop, Start, Stop, Tell
+from recovery.history import Attempt, Stage, Trigger
 from recovery.kubernetes.rights import TO_ENFORCE, TO_KEEP_SECRETS, TO_OBSERVE
 from recovery.snapshot import Ending, JobState, RankState, Way
 from tests.system.kubernetes.conftest import live, nodes_of
@@ -229,3 +231,40 @@ def test_a_message_is_left_once_and_cannot_steer_a_terminal(kube, adapter):
         adapter.apply(Tell(ref, "attempt-1", "GaveUp", "no module\x1b[2J named apex"))
     [event] = kube.list("events", fieldSelector="reason=GaveUp")
     assert event["message"] == "no module [2J named apex"
+
+
+def attempt_of(seen, stage):
+    first = Attempt("chain", 1, seen.ref, seen.run, Trigger.FIRST, seen.submitted_at)
+    return replace(first, stage=stage, manifest=seen.manifest)
+
+
+@pytest.mark.parametrize("end", [JobState.CANCELLED, JobState.FAILED])
+def test_a_copy_that_came_and_went_unseen_is_known_to_have_been_created(
+    kube, kubelet, adapter, end
+):
+    kube.create(job(pods=1, ttlSecondsAfterFinished=0))
+    first = adapter.once(JobState.RUNNING)
+    starting = attempt_of(first, Stage.STARTING)
+    start = adapter.stop(first, Way.RECREATE)
+    assert adapter.vanished(starting) is None
+
+    wait_until(lambda: time.time() > first.submitted_at + 1)
+    adapter.apply(start)
+    second = adapter.once(JobState.RUNNING)
+    if end is JobState.FAILED:
+        kubelet.fail(second.ranks[0].name)
+    else:
+        kube.delete("jobs", "train")
+    wait_until(lambda: not kube.list("jobs") and adapter.vanished(starting).state is end)
+    found = adapter.vanished(starting)
+    assert (found.run, found.manifest) == (second.run, first.manifest)
+    assert adapter.vanished(attempt_of(found, Stage.WAITING)) is None
+
+
+def test_a_vanished_job_keeps_the_exit_code_that_its_failure_policy_matched(kube, kubelet, adapter):
+    rule = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [93]}}
+    kube.create(job(pods=1, ttlSecondsAfterFinished=0, podFailurePolicy={"rules": [rule]}))
+    running = adapter.once(JobState.RUNNING)
+    kubelet.fail(running.ranks[0].name, exit_code=93)
+    found = wait_until(lambda: adapter.vanished(attempt_of(running, Stage.LIVE)))
+    assert [(rank.name, rank.exit_code) for rank in found.ranks] == [(running.ranks[0].name, 93)]

@@ -132,6 +132,34 @@ def test_a_job_that_fails_and_vanishes_while_no_operator_runs_is_retried_unless_
     }
 
 
+def test_a_job_that_its_owner_ran_again_while_no_operator_ran_is_not_brought_back(
+    kube, kubelet, operator, tmp_path
+):
+    names = ("failed-unseen", "failed-in-dry-run")
+
+    def submit():
+        for name in names:
+            kube.create(job(name, pods=1, ttlSecondsAfterFinished=0))
+        return [min(running(kube, name, pods=1)) for name in names]
+
+    unseen, seen = submit()
+    dry = operator()
+    sees_now(dry, tmp_path)
+    kubelet.fail(seen)
+    dry.wait_until(lambda: any(one.outcome for one in stored(tmp_path, find_attempts)))
+    dry.stop()
+    kubelet.fail(unseen)
+    wait_until(lambda: not kube.list("jobs"))
+    for pod in submit():
+        kubelet.finish(pod)
+    wait_until(lambda: not kube.list("jobs"))
+
+    sees_now(operator("--enforce"), tmp_path)
+    assert len(kubelet.started) == 4
+    last = {one.job.name: (one.outcome, one.stage) for one in stored(tmp_path, find_attempts)}
+    assert last == dict.fromkeys(names, (Outcome.SUCCEEDED, Stage.CLOSED))
+
+
 def test_ranks_that_restart_in_place_without_progress_are_restarted_together(
     kube, kubelet, operator, tmp_path
 ):
