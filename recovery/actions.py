@@ -68,6 +68,8 @@ class Start:
     """Nodes without a mark that this job must keep off."""
     manifest: Mapping[str, Any] = field(default_factory=dict, repr=False)
     incident: str = ""
+    managed: bool = True
+    """False if it opted out after we had stopped it. Its copy must not opt in again."""
 
 
 @dataclass(frozen=True)

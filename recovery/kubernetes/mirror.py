@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from recovery.history import Attempt
+from recovery.kubernetes import names
 from recovery.kubernetes.api import TIMEOUT, Api
 from recovery.kubernetes.cache import Cache
 from recovery.kubernetes.eligibility import Eligibility
@@ -77,7 +78,11 @@ class Mirror:
         ]
         for family in fresh if self.families else ():
             self.read_pods(family.top.ref)
-        self.families = self._gather() if fresh else families
+        overruled = [one.top for one in families.values() if self._is_deleted_by_a_person(one)]
+        for top in overruled:
+            deleted = partial(replace, hold=None, ttl=None, deleted_at=time.time())
+            self.jobs[top.ref.kind].amend_departed(top.uid, deleted)
+        self.families = self._gather() if fresh or overruled else families
         self._managed = {
             job.uid: family
             for family in self.families.values()
@@ -111,6 +116,15 @@ class Mirror:
         self.jobs[ref.kind].amend_departed(
             uid, lambda job: job if job.ttl is None else replace(job, hold=Hold(How.RECREATE))
         )
+
+    def _is_deleted_by_a_person(self, family: Family) -> bool:
+        """Our own deletion keeps a job for as long as it has pods. `kubectl delete` does not."""
+        top = family.top
+        if not (family.gone and names.HELD in top.annotations and family.state is JobState.HELD):
+            return False
+        # The watch on pods may only be lagging.
+        pods = (pod for _, pod in self.read_pods(top.ref))
+        return any(pod.alive and pod.started_at and pod.owners[:1] == (top.uid,) for pod in pods)
 
     def _cache_of(self, kind: Kind) -> Cache[JobRecord]:
         return Cache(

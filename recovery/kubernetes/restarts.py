@@ -17,7 +17,7 @@ from recovery.kubernetes.jobs import JobRecord
 from recovery.kubernetes.kinds import KINDS
 from recovery.kubernetes.messages import RESTARTED, inert, leave_message
 from recovery.kubernetes.mirror import Mirror
-from recovery.kubernetes.objects import JOBS, PODS, Json, annotations, nested
+from recovery.kubernetes.objects import JOBS, PODS, Json, annotations, labels, nested
 from recovery.kubernetes.placement import steered
 from recovery.kubernetes.pods import Pod
 from recovery.snapshot import JobRef, JobState, Way
@@ -164,6 +164,8 @@ class Restarts:
                 kind.set_affinity(fresh, role, steered(affinity, action.avoid))
             notes |= {names.AVOIDS: " ".join(action.avoid)} if action.avoid else {}
         fresh["metadata"]["annotations"] = notes
+        if not action.managed:
+            labels(fresh).pop(names.MANAGED, None)
         created = self._api.create(kind.resource.path(action.job.namespace), fresh)
         job = self._mirror.read_job(created)
         self._announce(job, action)

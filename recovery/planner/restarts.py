@@ -40,7 +40,7 @@ def _stop(draft: Draft, attempt: Attempt, job: Job) -> None:
             draft.change(attempt, stage=Stage.GAVE_UP, decision=why)
             return
         way = best
-    attempt = draft.change(attempt, stage=Stage.STOPPING, way=way)
+    attempt = draft.change(attempt, stage=Stage.STOPPING, way=way, managed=job.managed)
     draft.actions.append(Stop(job.ref, attempt.run, way, attempt.reason, attempt.incident))
     _force_dead_ranks(draft, attempt, job)
 
@@ -93,5 +93,6 @@ def _start(draft: Draft, attempt: Attempt) -> None:
             avoid=attempt.avoid,
             manifest=attempt.manifest,
             incident=attempt.incident,
+            managed=attempt.managed,
         )
     )

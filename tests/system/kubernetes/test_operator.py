@@ -160,6 +160,33 @@ def test_a_job_that_its_owner_ran_again_while_no_operator_ran_is_not_brought_bac
     assert last == dict.fromkeys(names, (Outcome.SUCCEEDED, Stage.CLOSED))
 
 
+def test_what_a_person_does_to_a_job_that_waits_for_a_stuck_rank_stands(
+    kube, kubelet, operator, tmp_path
+):
+    names = ("deleted", "opted-out")
+    for name in names:
+        kube.create(job(name, pods=2))
+    pods = [running(kube, name, pods=2) for name in names]
+    process = operator("--enforce")
+    sees_now(process, tmp_path)
+    for nodes in pods:
+        kubelet.lose(nodes[min(nodes)])
+        kubelet.fail(max(nodes), log=TIMEOUT)
+    process.wait_until(lambda: len(kube.list("pods")) == 2, "all but the stuck ranks to go")
+
+    kube.run("kubectl", "delete", "job", "deleted")
+    kube.run("kubectl", "label", "job", "opted-out", "steadyrun.io/managed-")
+    sees_now(process, tmp_path)
+    for nodes in pods:
+        kube.delete("nodes", nodes[min(nodes)])
+        kube.run("kubectl", "delete", "pod", "--force", min(nodes))
+    running(kube, "opted-out", pods=2, other_than=pods[1])
+    sees_now(process, tmp_path)
+
+    [left] = (one["metadata"] for one in kube.list("jobs"))
+    assert (left["name"], "steadyrun.io/managed" in left.get("labels", {})) == ("opted-out", False)
+
+
 def test_ranks_that_restart_in_place_without_progress_are_restarted_together(
     kube, kubelet, operator, tmp_path
 ):
