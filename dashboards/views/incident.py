@@ -15,7 +15,7 @@ from detectors.findings import Scope
 from recovery.history import Attempt
 from recovery.planner.words import counted, listed
 from runbooks.library import for_incident
-from steadyrun.alerts.advice import next_step
+from steadyrun.alerts.advice import Situation, next_step
 from steadyrun.reports.goodput import goodput
 from steadyrun.reports.records import Records
 from steadyrun.runbook import REMEDIES
@@ -117,11 +117,12 @@ def _what_is_left(frame: Frame, file: IncidentFile) -> None:
     excluded = any(one.released_at is None for one in file.exclusions)
     if incident.ended_at is None and incident.scope is Scope.NODE:
         excluded = incident.subject in frame.fleet().exclusion_of
-    step = next_step(incident, excluded=excluded, enforce=frame.enforce, scheduler=frame.scheduler)
+    situation = Situation(frame.enforce, frame.heartbeat.paused, frame.scheduler, excluded)
+    step = next_step(incident, situation)
     if incident.ended_at is None or excluded:
         markup.banner("info", "Next step.", step.text, step.command)
     else:
-        markup.banner("good", "Nothing is left to do here.", "The evidence no longer holds.")
+        markup.banner("good", "Nothing is left to do here.", "The incident is over.")
 
 
 def _timeline(steps: Sequence[Step], onset: float) -> None:

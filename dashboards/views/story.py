@@ -52,7 +52,12 @@ def _of_evidence(file: IncidentFile) -> Iterator[_Maybe]:
         dry = any(one.result is Result.DRY_RUN for one in file.actions)
         detail = "A dry run: the node was left as it was" if dry else "The evidence calls for it"
         yield incident.exclude_at, "Should be excluded", detail, "bad"
-    yield incident.ended_at, "Incident ended", "The evidence no longer holds", "good"
+    yield (
+        incident.ended_at,
+        "Incident ended",
+        "Its evidence passed, or a person overruled it",
+        "good",
+    )
 
 
 def _of_jobs(file: IncidentFile) -> Iterator[_Maybe]:

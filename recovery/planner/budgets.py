@@ -55,7 +55,7 @@ def judge(
     budget = Budget.OWN if attempt.cause in _OWN_CAUSES else Budget.INFRASTRUCTURE
     spent = sum(one.spent is budget for one in streak)
     if spent >= sizes[budget]:
-        return Verdict(False, f"its {sizes[budget]} retries without progress are spent")
+        return Verdict(False, f"its budget of retries without progress ({sizes[budget]}) is spent")
     backoff = 0 if attempt.rule == failures.NODE_FAULT else _backoff(len(streak), policy)
     return Verdict(True, f"retry {spent + 1} of {sizes[budget]}", budget, backoff)
 

@@ -22,6 +22,7 @@ from recovery.planner.words import command, counted, listed, named
 from recovery.snapshot import Job, JobState, Rank, RankState
 
 _DEADLINES_IN_ALL = 7
+_RESTARTING = (Stage.STOPPING, Stage.STARTING)
 
 
 def speak_up(draft: Draft, spares: int) -> None:
@@ -87,6 +88,8 @@ def _gave_up(draft: Draft, attempt: Attempt, job: Job | None) -> None:
     topic = Topic.CANNOT_RESTART if unsafe and page else Topic.GAVE_UP
     run = job.inspect_command if job and unsafe else command("retry", attempt.job)
     step = "Remove the cause, then run it again."
+    if job and job.state is JobState.RUNNING:
+        step = f"Its ranks still run, and hold their GPUs. {step}"
     if job is None:
         step = "If it should still run, submit it again."
         run = run if attempt.manifest else ""
@@ -215,10 +218,18 @@ def _watch_node(draft: Draft, exclusion: Exclusion) -> None:
         )
 
 
+def _will_page_for_room(draft: Draft, attempt: Attempt) -> bool:
+    """Once it is queued it says how many nodes it lacks, which is the better page."""
+    job = draft.snapshot.jobs.get(attempt.job)
+    return job is None or bool(nodes_lacking(draft, job, attempt.avoid))
+
+
 def _no_spare_left(draft: Draft) -> None:
     ours = [one for one in draft.excluded.values() if one.by == OURSELVES]
     # A storm that reaches a cap has paged already.
     if not ours or any(notice.topic is Topic.EXCLUSION_CAP for notice in draft.notices):
+        return
+    if any(_will_page_for_room(draft, one) for one in draft.attempts_at(*_RESTARTING)):
         return
     last = max(ours, key=lambda one: one.excluded_at)
     draft.notices.append(

@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from shlex import quote
 
+from collector.events import Remedy
 from detectors.findings import Incident, Kind, Scope, Urgency
-from recovery.planner.words import command
+from recovery.planner.words import command, listed, named
 from steadyrun.runbook import REMEDIES
+
+# The other remedies are for one node's hardware, which is no advice for a whole fleet.
+_SHARED_REMEDIES = (Remedy.CHECK_COOLING, Remedy.CHECK_CABLING, Remedy.CHECK_STORAGE)
 
 
 @dataclass(frozen=True)
@@ -14,20 +18,29 @@ class Step:
     command: str = ""
 
 
-def next_step(incident: Incident, *, excluded: bool, enforce: bool, scheduler: str) -> Step:
-    remedy, subject = REMEDIES[incident.remedy], quote(incident.subject)
-    if incident.scope is Scope.NODE and excluded:
-        when = "When there is time" if incident.ended_at is None else "If nobody has yet"
-        return Step(
-            f"Nothing urgent: the node takes no new jobs. {when}, {remedy}, then release it.",
-            command("release", incident.subject, "--reason", "repaired"),
-        )
+@dataclass(frozen=True)
+class Situation:
+    enforce: bool
+    paused: bool
+    scheduler: str
+    excluded: bool
+    unknown_node: bool = False
+    """The scheduler lists its nodes, and this one is not among them."""
+    left_behind: tuple[str, ...] = ()
+    """Jobs that run on the node, and that we will not move."""
+
+
+def next_step(incident: Incident, now: Situation) -> Step:
+    remedy = REMEDIES[incident.remedy]
+    if incident.scope is Scope.NODE and now.excluded:
+        return _for_excluded_node(incident, now)
     if incident.ended_at is not None:
-        return Step("Nothing: the evidence no longer holds.")
+        return Step("Nothing: the incident is over.")
     if incident.scope is Scope.FLEET:
-        return Step(f"Many nodes show this at once, so look at what they share: {remedy}.")
+        hint = remedy if incident.remedy in _SHARED_REMEDIES else "a driver, an image, power, a job"
+        return Step(f"Many nodes show this at once, so look at what they share: {hint}.")
     if incident.scope is Scope.JOB:
-        if incident.kind is not Kind.HANG or not enforce:
+        if incident.kind is not Kind.HANG or not now.enforce:
             return Step("Look at the job's ranks, and restart it if it makes no progress.")
         return Step(
             "Unless steadyrun restarts hung jobs here, take the ranks' stacks and restart it.",
@@ -35,14 +48,45 @@ def next_step(incident: Incident, *, excluded: bool, enforce: bool, scheduler: s
         )
     if incident.exclude_at is None:
         return Step(f"Nothing yet: the node stays in service. If this goes on, {remedy}.")
-    if enforce:
+    return _for_node_in_service(incident, now)
+
+
+def _for_excluded_node(incident: Incident, now: Situation) -> Step:
+    remedy = REMEDIES[incident.remedy]
+    release = command("release", incident.subject, "--reason", "repaired")
+    if now.left_behind and incident.ended_at is None:
+        jobs = listed([named(job) for job in now.left_behind])
         return Step(
-            f"The node is still in service. Take it out, then {remedy}.",
-            command("exclude", incident.subject, *["--now"] * (incident.urgency is Urgency.NOW)),
+            f"The node takes no new jobs, but what has not opted in still runs there: {jobs}. "
+            f"Move that yourself, {remedy}, then release it.",
+            release,
         )
+    when = "When there is time" if incident.ended_at is None else "If nobody has yet"
     return Step(
-        f"A dry run changes nothing. Take the node out yourself, move its jobs, then {remedy}.",
-        f"scontrol update NodeName={subject} State=DRAIN Reason={incident.kind}"
-        if scheduler == "slurm"
-        else f"kubectl cordon {subject}",
+        f"Nothing urgent: the node takes no new jobs. {when}, {remedy}, then release it.", release
     )
+
+
+def _for_node_in_service(incident: Incident, now: Situation) -> Step:
+    remedy, node = REMEDIES[incident.remedy], quote(incident.subject)
+    if now.unknown_node:
+        return Step(
+            "The scheduler has no GPU node of this name, so steadyrun cannot take it out. If it is "
+            f"there under another, take it out, {remedy}, and add it to telemetry.node_aliases.",
+            command("doctor"),
+        )
+    if not now.enforce:
+        return Step(
+            f"A dry run changes nothing. Take the node out yourself, move its jobs, then {remedy}.",
+            f"scontrol update NodeName={node} State=DRAIN Reason={incident.kind}"
+            if now.scheduler == "slurm"
+            else f"kubectl cordon {node}",
+        )
+    text = f"The node is still in service. Take it out, then {remedy}."
+    if now.paused:
+        text = (
+            "steadyrun is paused, so the node is still in service. Run `steadyrun resume`, or "
+            f"take only this node out; then {remedy}."
+        )
+    urgent = ["--now"] if incident.urgency is Urgency.NOW else []
+    return Step(text, command("exclude", incident.subject, *urgent))

@@ -30,7 +30,7 @@ class Alert:
     key: str
     """The same in every message about one incident, notice or storm."""
     topic: str
-    """A kind of finding, a notice's topic, `storm` or `test`."""
+    """A kind of finding, a notice's topic, `would-retry`, `storm` or `test`."""
     severity: Severity
     summary: str
     next_step: str

@@ -5,12 +5,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from detectors.causes import Cause
 from detectors.findings import Incident, Kind, Scope, Urgency
 from recovery.actions import Action, Exclude, ForceStop, Release, RunTask, Start, Stop
+from recovery.history import Attempt, Outcome, Stage
 from recovery.plan import Notice, Plan
-from recovery.snapshot import JobState, Node, Snapshot
+from recovery.planner.words import named
+from recovery.snapshot import JobState, Node, RankState, Snapshot
 from runbooks.library import for_incident
-from steadyrun.alerts.advice import next_step
+from steadyrun.alerts.advice import Situation, next_step
 from steadyrun.alerts.alert import Alert, Change, Progress
 from steadyrun.alerts.settings import Severity
 from steadyrun.terminal import inert
@@ -19,6 +22,7 @@ from steadyrun.terminal import inert
 _HANG_PAGES_AFTER = 15 * 60
 # Across the fleet these slow jobs down; every other kind stops them.
 _SLOWDOWNS = {Kind.NFS_SLOW, Kind.PACKET_LOSS, Kind.STRAGGLER, Kind.SWEEP}
+_WOULD_RETRY = "would-retry"
 _MOST_LINES, _LONGEST_TEXT = 10, 1000
 
 
@@ -49,6 +53,15 @@ class Cycle:
         return dict(by_node)
 
     @cached_property
+    def unmanaged_on(self) -> dict[str, set[str]]:
+        by_node = defaultdict(set)
+        for job in self.snapshot.jobs.values() if self.snapshot else ():
+            for rank in () if job.managed else job.ranks:
+                if rank.state is RankState.RUNNING:
+                    by_node[rank.node].add(str(job.ref))
+        return dict(by_node)
+
+    @cached_property
     def pages(self) -> bool:
         return any(notice.page for notice in self.plan.notices)
 
@@ -60,6 +73,7 @@ def compose(incidents: Iterable[Incident], cycle: Cycle) -> list[Alert]:
     return [
         *(_of_incident(incident, cycle) for incident in incidents),
         *(_of_notice(notice, cycle) for notice in cycle.plan.notices),
+        *(_of_retry_not_made(attempt, cycle) for attempt in _retries_not_made(cycle)),
     ]
 
 
@@ -68,7 +82,15 @@ def _of_incident(incident: Incident, cycle: Cycle) -> Alert:
     node = cycle.node(incident.subject) if incident.scope is Scope.NODE else None
     marking = cycle.enforce and any(isinstance(action, Exclude) for action in actions)
     excluded = marking or bool(node and node.mark)
-    step = next_step(incident, excluded=excluded, enforce=cycle.enforce, scheduler=cycle.scheduler)
+    situation = Situation(
+        enforce=cycle.enforce,
+        paused=cycle.plan.paused,
+        scheduler=cycle.scheduler,
+        excluded=excluded,
+        unknown_node=node is None and bool(cycle.snapshot and cycle.snapshot.nodes),
+        left_behind=tuple(sorted(cycle.unmanaged_on.get(incident.subject, ()))),
+    )
+    step = next_step(incident, situation)
     if incident.exclude_at is None:
         progress = Progress.WATCHED
     else:
@@ -78,7 +100,7 @@ def _of_incident(incident: Incident, cycle: Cycle) -> Alert:
         topic=incident.kind.value,
         severity=_severity(incident, progress, cycle),
         summary=_plain(f"{incident.subject}: {incident.summary}"),
-        next_step=step.text,
+        next_step=_plain(step.text),
         started_at=incident.detected_at,
         at=cycle.now,
         change=Change.OPENED if incident.ended_at is None else Change.ENDED,
@@ -132,7 +154,7 @@ def _said(action: Action, enforce: bool) -> str:
         case RunTask(node=node, task=task):
             doing, would, what = "Running", "run", f"the {task} job on {node}"
         case Stop(job=job, reason=reason):
-            doing, would, what = "Stopping", "stop", f"{job}: {reason}"
+            doing, would, what = "Stopping", "restart", f"{job}: {reason}"
         case Start(job=job, attempt=attempt):
             doing, would, what = "Starting", "start", f"attempt {attempt} of {job}"
         case ForceStop(job=job):
@@ -158,6 +180,34 @@ def _of_notice(notice: Notice, cycle: Cycle) -> Alert:
         incident=notice.incident,
         runbook=notice.topic.value,
         dry_run=not cycle.enforce,
+    )
+
+
+def _retries_not_made(cycle: Cycle) -> list[Attempt]:
+    """Those of a dry run that no incident's alert tells of."""
+    return [
+        one
+        for one in (() if cycle.enforce else cycle.plan.intent.attempts)
+        if one.stage in (Stage.STOPPING, Stage.STARTING)
+        if one.outcome is Outcome.FAILED and not one.incident
+    ]
+
+
+def _of_retry_not_made(attempt: Attempt, cycle: Cycle) -> Alert:
+    cause = attempt.cause or Cause.UNKNOWN
+    return Alert(
+        key=f"{_WOULD_RETRY}/{attempt.id}",
+        topic=_WOULD_RETRY,
+        severity=Severity.WARNING,
+        summary=_plain(f"{named(attempt.job)} has failed. Cause: {cause}: {attempt.reason}"),
+        next_step="A dry run changes nothing. Run the job again yourself.",
+        started_at=cycle.now,
+        at=cycle.now,
+        jobs=(_plain(str(attempt.job)),),
+        lines=_excerpt(attempt.lines),
+        actions=(_plain(f"Would restart {attempt.job}: {attempt.decision}"),),
+        runbook=f"cause-{cause}",
+        dry_run=True,
     )
 
 

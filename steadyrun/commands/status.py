@@ -91,7 +91,9 @@ def _headline(state: _State, now: float) -> str:
     age = say_duration(max(0, now - beat.at))
     if beat.is_stale(now):
         return f"STALE: the operator's last cycle was {age} ago. What follows may no longer hold."
-    mode = "paused" if beat.paused else "enforcing" if beat.enforce else "in a dry run"
+    mode = "enforcing" if beat.enforce else "in a dry run"
+    if beat.paused:
+        mode = "paused" if beat.enforce else "paused, and in a dry run"
     return f"The operator is {mode}. Its last cycle, {age} ago: {beat.summary}."
 
 
@@ -100,6 +102,7 @@ def _print(state: _State, now: float) -> None:
     for one in state.undelivered:
         terminal.say(f"Alerts to {one.receiver} are not arriving: {one.error}")
     terminal.say()
+    undecided = "none in a dry run" if state.heartbeat and not state.heartbeat.enforce else ""
     print_notices(state.heartbeat.notices if state.heartbeat else ())
     _table(
         "Open incidents",
@@ -128,7 +131,10 @@ def _print(state: _State, now: float) -> None:
     _table(
         "Recoveries under way",
         ("Job", "Attempt", "Cause", "Why", "Stage", "Decision"),
-        [(a.job, a.number, a.cause or "", a.reason, a.stage, a.decision) for a in state.recoveries],
+        [
+            (a.job, a.number, a.cause or "", a.reason, a.stage, a.decision or undecided)
+            for a in state.recoveries
+        ],
     )
     _table(
         "Recent actions",

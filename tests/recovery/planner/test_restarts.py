@@ -313,3 +313,12 @@ def test_old_restarts_of_a_job_that_we_first_see_running_are_not_held_against_it
     world.cycle(1200)
     world.run()
     assert not world.done(Stop)
+
+
+def test_one_fault_with_no_spare_is_one_page(make_world):
+    world = make_world(nodes=4)
+    world.submit()
+    world.fault("n2")
+    pages = {one.summary for _ in range(8) for one in world.cycle().notices if one.page}
+    assert len(pages) == 1
+    assert "it lacks 1 node" in pages.pop()

@@ -124,7 +124,7 @@ def test_backoff_doubles_and_the_budget_ends_the_chain(make_world):
     world.fail(job, another_timeout(3))
     world.run()
     assert world.notice(Topic.GAVE_UP).page
-    assert "3 retries without progress are spent" in world.notice(Topic.GAVE_UP).summary
+    assert "retries without progress (3) is spent" in world.notice(Topic.GAVE_UP).summary
 
 
 @pytest.mark.parametrize("progress", ["checkpoint", "long run"])

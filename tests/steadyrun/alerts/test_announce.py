@@ -7,8 +7,9 @@ import pytest
 from detectors.findings import Kind, Scope, Urgency
 from recovery.actions import Stop
 from recovery.plan import Plan, Topic
-from recovery.snapshot import Job, JobRef, JobState, Rank, RankState, Snapshot, Way
+from recovery.snapshot import Job, JobRef, JobState, Node, Rank, RankState, Snapshot, Way
 from steadyrun.alerts.announce import announce
+from tests.recovery.planner.world import TIMEOUT, World
 from tests.steadyrun.alerts.stories import (
     URL,
     Cycles,
@@ -96,6 +97,41 @@ def test_a_fatal_fault_that_is_left_in_service_pages(cycles):
     assert fatal.command == "steadyrun exclude gpu001 --now"
 
 
+def test_a_page_says_why_the_node_is_still_in_service(cycles):
+    snapshot = Snapshot({"gpu001": Node("gpu001", 8)}, {})
+    cycles.run(10, fault("gpu001"), fault("10.0.0.7"), plan=Plan(paused=True), snapshot=snapshot)
+    steps = {alert.nodes[0]: (alert.next_step, alert.command) for alert in cycles.take()}
+    assert "steadyrun resume" in steps["gpu001"][0]
+    assert "telemetry.node_aliases" in steps["10.0.0.7"][0]
+    assert steps["10.0.0.7"][1] == "steadyrun doctor"
+
+
+@pytest.mark.parametrize("managed", [True, False])
+def test_an_exclusion_names_the_job_that_it_leaves_on_the_node(cycles, managed):
+    ranks = (Rank("llm-0", "gpu042", RankState.RUNNING, 0),)
+    jobs = {LLM: Job(LLM, "run", JobState.RUNNING, managed, ranks)}
+    cycles.run(10, fault(), snapshot=replace(with_marks("gpu042"), jobs=jobs))
+    (alert,) = cycles.take()
+    assert ("still runs there: team-a/llm" in alert.next_step) is not managed
+    assert ("Nothing urgent" in alert.next_step) is managed
+
+
+def test_a_dry_run_says_once_that_it_would_retry_a_failed_job(store, cycles):
+    world = World("kubernetes")
+    world.enforce = False
+    world.fail(world.submit(), TIMEOUT)
+    dry = Cycles(store, enforce=False, webhook=URL)
+    for _ in range(3):
+        cycles.run(world.now, plan=world.cycle())
+        assert cycles.take() == []
+    for _ in range(3):
+        dry.run(world.now, plan=world.cycle())
+    (alert,) = dry.take()
+    assert alert.summary == "team/train has failed. Cause: network: a collective timed out"
+    assert alert.actions == ("Would restart team/train: retry 1 of 5",)
+    assert (alert.runbook, alert.page) == ("cause-network", False)
+
+
 def test_at_the_cap_the_notice_pages_and_the_node_does_not_page_again(cycles):
     cycles.run(10, fault(), plan=excluding(notices=[notice()]))
     assert [alert.topic for alert in cycles.take() if alert.page] == ["exclusion-cap"]
@@ -114,7 +150,9 @@ def test_a_shared_cause_pages_if_it_stops_jobs(cycles):
         watch("a", scope=Scope.FLEET, kind=Kind.NFS_HUNG),
         watch("b", scope=Scope.FLEET, kind=Kind.NFS_SLOW),
     )
-    assert [(a.page, a.runbook) for a in cycles.take()] == [(True, "fleet"), (False, "fleet")]
+    alerts = cycles.take()
+    assert [(a.page, a.runbook) for a in alerts] == [(True, "fleet"), (False, "fleet")]
+    assert "reboot the node" not in alerts[0].next_step
 
 
 def test_a_notice_is_sent_once_even_if_it_flickers_and_again_after_it_has_ended(cycles):
