@@ -20,8 +20,8 @@ from steadyrun.reports.goodput import goodput
 from steadyrun.reports.records import Records
 from steadyrun.runbook import REMEDIES
 from steadyrun.store.actions import ActionRecord, Result
-from steadyrun.store.checkpoints import read_pauses
 from steadyrun.store.lookups import IncidentFile
+from steadyrun.store.pauses import read_pauses
 
 _RESULTS: dict[Result, tuple[Tone, str]] = {
     Result.APPLIED: ("good", "Done"),

@@ -11,10 +11,9 @@ from detectors.findings import Incident
 from recovery.history import OPEN_STAGES, Attempt, Exclusion, Stage
 
 if TYPE_CHECKING:
-    from steadyrun.store.database import Store
+    from numpy.typing import ArrayLike
 
-Save = tuple[float, float, float | None]
-"""Its start, its end, and how long the GPUs stood still if that is known."""
+    from steadyrun.store.database import Store
 
 _MOMENTS = ("started_at", "working_at", "checkpoint_at", "failed_at", "detected_at", "ended_at")
 _RECENT = 14 * 86400
@@ -27,8 +26,8 @@ class Records:
     until: float
     attempts: Sequence[Attempt] = ()
     """Every attempt of each chain that reaches into the span."""
-    saves: Mapping[str, Sequence[Save]] = field(default_factory=dict)
-    """By job, oldest first."""
+    saves: Mapping[str, "ArrayLike"] = field(default_factory=dict)
+    """By job, oldest first: start, end, and how long the GPUs stood still (NaN if unknown)."""
     checkpoints: Sequence[Checkpoint] = ()
     """Those of the span's last two weeks, which say what a save costs now."""
     exclusions: Sequence[Exclusion] = ()
@@ -68,10 +67,11 @@ def read_records(
     """The span is cut to what the store has seen. Without `jobs`, only what concerns nodes."""
     from sqlmodel import col, or_, select
 
-    from steadyrun.store.checkpoints import read_checkpoints, read_pauses
+    from steadyrun.store.checkpoints import read_checkpoints
     from steadyrun.store.coverage import covered_span, fleet_size
     from steadyrun.store.history import AttemptRow, find_attempts, find_exclusions
     from steadyrun.store.incidents import IncidentRow, find_incidents
+    from steadyrun.store.pauses import read_pauses
 
     with store.reading() as session:
         first, last = covered_span(session)

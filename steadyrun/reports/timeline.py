@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from recovery.history import OPEN_STAGES, Attempt, Outcome
-from steadyrun.reports.records import Records, Save
+from steadyrun.reports.records import Records
 
 
 class Part(StrEnum):
@@ -39,8 +40,8 @@ class Span:
 class _Saves:
     """One job's saves."""
 
-    def __init__(self, saves: Sequence[Save]) -> None:
-        starts, ends, paused = np.array(saves, float).reshape(-1, 3).T
+    def __init__(self, saves: ArrayLike) -> None:
+        starts, ends, paused = np.asarray(saves, float).reshape(-1, 3).T
         self._starts, self._ends = starts, np.sort(ends)
         # A save to two exports at once stops the GPUs once.
         reached = np.maximum.accumulate(np.where(np.isnan(paused), ends, starts + paused))

@@ -1,6 +1,5 @@
 """Checkpoints, and apart from them their profiles, so that a year's list stays quick."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +8,7 @@ from sqlalchemy import Index
 from sqlmodel import Field, Session, col, select
 
 from detectors.checkpoints.checkpoint import Bottleneck, Checkpoint, CheckpointKind, Profile
+from steadyrun.store.pauses import DAY, day_of, save_pauses
 from steadyrun.store.records import RecordRow, load, save, storable, table_of
 
 
@@ -44,6 +44,7 @@ class _Stored:
 
 def save_checkpoints(session: Session, checkpoints: Iterable[Checkpoint]) -> None:
     """Saving one again is harmless, also when a restarted operator saw only its last part."""
+    changed_days = set()
     for one in checkpoints:
         if one.profile and one.profile.partial and _overlaps_another(session, one):
             continue
@@ -51,6 +52,10 @@ def save_checkpoints(session: Session, checkpoints: Iterable[Checkpoint]) -> Non
         save(session, CheckpointRow, replace(one, profile=None), **times)
         if one.profile:
             save(session, ProfileRow, _Stored(one.id, one.profile), started_at=one.start)
+        if one.kind is CheckpointKind.SAVE:
+            changed_days.add((storable(one.job), day_of(one.start)))
+    for job, day in changed_days:
+        save_pauses(session, job, day, _saves_of_day(session, job, day))
 
 
 def read_checkpoint(session: Session, checkpoint_id: str) -> Checkpoint | None:
@@ -84,17 +89,16 @@ def read_checkpoints(
     ]
 
 
-def read_pauses(
-    session: Session, since: float | None = None, until: float | None = None
-) -> dict[str, list[tuple[float, float, float | None]]]:
-    """For each job, the start, end and GPU pause of its saves, oldest first."""
+def _saves_of_day(session: Session, job: str, day: float) -> list[Any]:
     row = CheckpointRow
-    query = select(row.job, row.started_at, row.ended_at, row.paused)
-    query = query.where(row.kind == CheckpointKind.SAVE, *_between(since, until))
-    pauses = defaultdict(list)
-    for job, start, end, paused in session.connection().execute(query).all():
-        pauses[job].append((start, end, paused))
-    return {job: sorted(saves, key=lambda save: save[0]) for job, saves in pauses.items()}
+    query = select(row.started_at, row.ended_at, row.paused).where(
+        row.job == job,
+        row.kind == CheckpointKind.SAVE,
+        row.ended_at >= day,  # for the index
+        row.started_at >= day,
+        row.started_at < day + DAY,
+    )
+    return list(session.exec(query.order_by(col(row.started_at))))
 
 
 def _between(since: float | None, until: float | None) -> list[Any]:

@@ -10,6 +10,7 @@ from steadyrun.store.database import StoreRow
 from steadyrun.store.history import AttemptRow, ExclusionRow, OrderRow, RankLogsRow, find_orders
 from steadyrun.store.incidents import EvidenceRow, IncidentRow
 from steadyrun.store.migrate import import_tables
+from steadyrun.store.pauses import PausesRow, day_of
 
 _LOGS_KEPT = 30 * 86400
 _PROFILES_KEPT = 90 * 86400
@@ -37,6 +38,7 @@ def prune(session: Session, now: float, retention: float) -> None:
         ),
         delete(ActionRow).where(col(ActionRow.at) < before),
         delete(CheckpointRow).where(col(CheckpointRow.started_at) < before),
+        delete(PausesRow).where(col(PausesRow.day) < day_of(before)),
         delete(ProfileRow).where(col(ProfileRow.started_at) < max(before, now - _PROFILES_KEPT)),
     ):
         session.exec(statement)

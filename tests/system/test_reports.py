@@ -4,8 +4,9 @@ from collections import defaultdict
 import pyarrow.parquet
 import pytest
 
-from steadyrun.store.checkpoints import read_checkpoint, read_pauses
+from steadyrun.store.checkpoints import read_checkpoint
 from steadyrun.store.database import Store
+from steadyrun.store.pauses import read_pauses
 from tests.detectors.checkpoints.cluster import T0, Cluster
 from tests.system.servers.monitoring import Prometheus
 
@@ -44,5 +45,5 @@ def test_checkpoints_go_from_prometheus_to_postgresql_as_they_come_from_a_file(
     assert (load["kind"], save["bottleneck"]) == ("load", "server")
     with Store.for_reading(url) as store, store.reading() as session:
         assert len(read_checkpoint(session, save["id"]).profile.per_node) == 4
-        assert read_pauses(session) == {"a": [(T0 + 1200, T0 + 1380, 180)]}
+        assert read_pauses(session, T0, T0 + 1800)["a"].tolist() == [[T0 + 1200, T0 + 1380, 180]]
     assert json.loads(steadyrun("report", "--database", url, "--json").stdout)["data"] == "replayed"

@@ -6,12 +6,15 @@ from sqlalchemy import text
 
 from collector.events import Remedy
 from detectors.causes import Cause
+from detectors.checkpoints.checkpoint import Bottleneck, Checkpoint, CheckpointKind
 from detectors.findings import Finding, Incident, Kind, Scope, Trace, Urgency
 from recovery.history import Attempt, Exclusion, History, Order, OrderKind, Stage, Trigger
 from recovery.planner.draft import under_maintenance
 from recovery.snapshot import JobRef, Way
 from steadyrun.store import history, incidents
+from steadyrun.store.checkpoints import save_checkpoints
 from steadyrun.store.database import Store
+from steadyrun.store.pauses import read_pauses
 from steadyrun.store.retention import forget_all, prune
 
 DAY = 86400
@@ -141,6 +144,27 @@ def test_retention_removes_what_has_ended_and_nothing_that_is_open(store):
         assert history.find_exclusions(session) == [EXCLUSION]
         assert history.find_orders(session) == [pause]
         assert incidents.find_incidents(session) == [INCIDENT]
+
+
+def test_pauses_follow_the_saves_across_days_repeats_and_retention(store):
+    def checkpoint(start, paused, kind=CheckpointKind.SAVE):
+        rest = 1e9, "nfs:/saves", 1, 8, paused, Bottleneck.UNKNOWN
+        return Checkpoint(f"{kind}{start}", "a", kind, start, start + 60, *rest)
+
+    def pauses(since, until):
+        return read_pauses(session, since, until)["a"]
+
+    before, after, later = 100 * DAY - 30, 100 * DAY, 100 * DAY + 900
+    with store.writing() as session:
+        save_checkpoints(session, [checkpoint(later, 1), checkpoint(before, None)])
+        save_checkpoints(session, [checkpoint(after, 5, kind) for kind in CheckpointKind])
+        save_checkpoints(session, [checkpoint(later, 7)])
+        expected = [[before, before + 60, np.nan], [after, after + 60, 5], [later, later + 60, 7]]
+        np.testing.assert_equal(pauses(0, later), expected)
+        assert pauses(before + 1, later - 1).tolist() == expected[1:2]
+        assert read_pauses(session, later + 1, NOW) == {}
+        prune(session, after + 10 * DAY, retention=10 * DAY)
+        assert pauses(0, NOW).tolist() == expected[1:]
 
 
 def test_a_long_chain_is_read_only_from_just_before_its_last_progress(store):

@@ -87,6 +87,17 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_checkpoint_started_at"), ["started_at"], unique=False)
 
     op.create_table(
+        "checkpoint_pauses",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("job", sa.String(), nullable=False),
+        sa.Column("day", sa.Float(), nullable=False),
+        sa.Column("saves", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    with op.batch_alter_table("checkpoint_pauses", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_checkpoint_pauses_day"), ["day"], unique=False)
+
+    op.create_table(
         "checkpoint_profile",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("details", sa.JSON(), nullable=False),
