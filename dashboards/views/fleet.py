@@ -103,7 +103,7 @@ def _figures(frame: Frame, fleet: Fleet, risks: Sequence[_Risk], jobs: int) -> N
     out = states[NodeState.EXCLUDED] + states[NodeState.PROBATION]
     serving = len(fleet.nodes) - out - states[NodeState.CLOSED]
     exclusions = sum(one.exclude_at is not None for one in fleet.incidents)
-    records = read_records(frame.store, frame.last - _WEEK)
+    records = read_records(frame.store, frame.last - _WEEK, nodes=False)
     report = goodput(records)
     markup.cards(
         ("Nodes in service", f"{serving:,} of {len(fleet.nodes):,}", f"{out} excluded"),

@@ -72,7 +72,7 @@ def show() -> None:
 def _report(frame: Frame, since: float) -> tuple[Records, Goodput]:
     days = (frame.last - since) / 86400
     if days <= 8:
-        records = read_records(frame.store, since)
+        records = read_records(frame.store, since, nodes=False)
         return records, goodput(records)
     return _long_report((frame.store.name, round(days)), frame.store, since)
 
@@ -80,7 +80,7 @@ def _report(frame: Frame, since: float) -> tuple[Records, Goodput]:
 @st.cache_resource(ttl=600, max_entries=2, show_spinner=False)
 def _long_report(key: tuple[str, int], _store: Store, _since: float) -> tuple[Records, Goodput]:
     """A year has too many saves to read at each refresh."""
-    records = read_records(_store, _since)
+    records = read_records(_store, _since, nodes=False)
     return records, goodput(records)
 
 

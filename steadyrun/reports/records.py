@@ -62,9 +62,14 @@ def _as_known(chain: list[Attempt], until: float) -> list[Attempt]:
 
 
 def read_records(
-    store: "Store", since: float | None = None, until: float | None = None, *, jobs: bool = True
+    store: "Store",
+    since: float | None = None,
+    until: float | None = None,
+    *,
+    jobs: bool = True,
+    nodes: bool = True,
 ) -> Records:
-    """The span is cut to what the store has seen. Without `jobs`, only what concerns nodes."""
+    """The span is cut to what the store has seen. `jobs` and `nodes` say whose records to read."""
     from sqlmodel import col, or_, select
 
     from steadyrun.store.checkpoints import read_checkpoints
@@ -91,7 +96,7 @@ def read_records(
             checkpoints=read_checkpoints(session, max(since, until - _RECENT), until)
             if jobs
             else (),
-            exclusions=find_exclusions(session),
-            incidents=find_incidents(session, mattered),
+            exclusions=find_exclusions(session) if nodes else (),
+            incidents=find_incidents(session, mattered) if nodes else (),
             fleet_size=fleet_size(session),
         )
