@@ -182,6 +182,7 @@ class Snapshot:
     telemetry_at: float | None = None
     """The time of the newest sample."""
     scrape_interval: float = 0
+    """The time between two rows of telemetry."""
     reporting: frozenset[str] = frozenset()
     """The nodes whose GPUs have fresh samples."""
     activity: Mapping[str, Activity] = field(default_factory=dict)

@@ -133,7 +133,7 @@ class Mirror:
             lambda raw, _: read_job(raw, kind, self._gpu_resources),
             self._job_changed,
             optional=kind.resource is not JOBS,
-            remember=lambda job: job.managed or job.owner.get("kind") in KINDS,
+            remember=lambda job: job.managed or _was_held(job) or job.owner.get("kind") in KINDS,
         )
 
     def _gather(self) -> dict[JobRef, Family]:
@@ -142,8 +142,7 @@ class Mirror:
         for jobs in self.jobs.values():
             records, removed = jobs.read()
             present |= {job.uid: job for job in records}
-            for uid, (at, job) in removed.items():
-                departed[uid] = job if job.deleted_at else replace(job, deleted_at=at)
+            departed |= {uid: _as_removed(job, at) for uid, (at, job) in removed.items()}
         every = departed | present
         by_uid = {
             uid: Family(job, gone=uid in departed)
@@ -228,6 +227,18 @@ class Mirror:
         has_left = old.alive and not (new and new.alive)
         if has_failed or (has_left and (family.top.hold or family.state is JobState.FAILED)):
             self._wake()
+
+
+def _was_held(job: JobRecord) -> bool:
+    return names.RUN in job.annotations
+
+
+def _as_removed(job: JobRecord, at: float) -> JobRecord:
+    if job.deleted_at is None:
+        return replace(job, deleted_at=at)
+    # A person has taken our hold off a job that we were deleting. From now it shows as cancelled.
+    is_overruled = _was_held(job) and not (job.hold or job.expired)
+    return replace(job, ttl=None, deleted_at=at) if is_overruled else job
 
 
 def _news(job: JobRecord | None) -> object:

@@ -125,12 +125,12 @@ def _supersede(draft: Draft, last: Attempt, job: Job, trigger: Trigger) -> Attem
 
 
 def _follow(draft: Draft, attempt: Attempt, job: Job) -> None:
+    attempt = draft.change(attempt, managed=job.managed)
     if job.state is not JobState.HELD:
         is_restarting = job.state is JobState.RESTARTING
         manifest = (job.manifest or attempt.manifest) if job.managed else {}
         attempt = draft.change(
             attempt,
-            managed=job.managed,
             manifest=manifest,
             expires_at=job.expires_at,
             options=job.options,

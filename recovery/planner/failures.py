@@ -98,15 +98,25 @@ def reconsider(draft: Draft, attempt: Attempt) -> Attempt:
 
 
 def was_misjudged(draft: Draft, attempt: Attempt) -> bool:
-    """Whether a fatal fault from the time of its failure has shown only after the verdict."""
+    """Whether a fatal fault has shown just after the verdict, too soon for its owner to act."""
     failed_at = attempt.failed_at or 0
-    if attempt.rule in (NODE_FAULT, _NO_RETRY_ASKED) or draft.now > failed_at + _EVIDENCE_WITHIN:
+    is_late = draft.now > failed_at + EVIDENCE_LAG + draft.snapshot.scrape_interval
+    if is_late or attempt.rule in (NODE_FAULT, _NO_RETRY_ASKED):
         return False
-    # Once the verdict is out, other jobs come to its nodes, and a later fault may be theirs.
-    in_time = failed_at + EVIDENCE_LAG + draft.snapshot.scrape_interval
     return any(
-        fault and fault.kind and fault.urgency is Urgency.NOW and fault.onset <= in_time
-        for fault in map(draft.faults.get, attempt.nodes)
+        fault.kind and fault.urgency is Urgency.NOW and not _has_changed_hands(draft, attempt, node)
+        for node in attempt.nodes
+        if (fault := draft.faults.get(node))
+    )
+
+
+def _has_changed_hands(draft: Draft, attempt: Attempt, node: str) -> bool:
+    """The fault may then be that of the job which came, and that job may be the replacement."""
+    return any(
+        node in one.nodes and (one.started_at or draft.now) >= (attempt.failed_at or 0)
+        for other in draft.latest.values()
+        if other.job != attempt.job
+        for one in (*draft.earlier(other), other)
     )
 
 

@@ -40,7 +40,7 @@ def _stop(draft: Draft, attempt: Attempt, job: Job) -> None:
             draft.change(attempt, stage=Stage.GAVE_UP, decision=why)
             return
         way = best
-    attempt = draft.change(attempt, stage=Stage.STOPPING, way=way, managed=job.managed)
+    attempt = draft.change(attempt, stage=Stage.STOPPING, way=way)
     draft.actions.append(Stop(job.ref, attempt.run, way, attempt.reason, attempt.incident))
     _force_dead_ranks(draft, attempt, job)
 

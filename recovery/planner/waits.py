@@ -59,9 +59,13 @@ def _notice(
     is_queueing = attempt.started_at is None and attempt.stage is Stage.LIVE
     if is_queueing and recovering_from.cause is Cause.PREEMPTED and topic is not Topic.STUCK_RANKS:
         page = False
+    # A lack of nodes is one matter, from the attempt that failed to the one that queues.
+    about = f"{attempt.id}/{attempt.stage}"
+    if topic is Topic.NO_SPARE:
+        about = f"after/{recovering_from.id}"
     draft.notices.append(
         Notice(
-            key=f"{topic}/{attempt.id}/{attempt.stage}",
+            key=f"{topic}/{about}",
             topic=topic,
             summary=summary,
             next_step=step,
@@ -218,10 +222,10 @@ def _watch_node(draft: Draft, exclusion: Exclusion) -> None:
         )
 
 
-def _will_page_for_room(draft: Draft, attempt: Attempt) -> bool:
-    """Once it is queued it says how many nodes it lacks, which is the better page."""
+def _speaks_for_itself(draft: Draft, attempt: Attempt) -> bool:
+    """How many nodes a job lacks is the better page. One that is absent is back in a moment."""
     job = draft.snapshot.jobs.get(attempt.job)
-    return job is None or bool(nodes_lacking(draft, job, attempt.avoid))
+    return job is None or _lacks_nodes(draft, attempt, job)
 
 
 def _no_spare_left(draft: Draft) -> None:
@@ -229,7 +233,9 @@ def _no_spare_left(draft: Draft) -> None:
     # A storm that reaches a cap has paged already.
     if not ours or any(notice.topic is Topic.EXCLUSION_CAP for notice in draft.notices):
         return
-    if any(_will_page_for_room(draft, one) for one in draft.attempts_at(*_RESTARTING)):
+    # A job that was preempted is expected to lack nodes, and pages nobody.
+    restarting = (a for a in draft.attempts_at(*_RESTARTING) if a.cause is not Cause.PREEMPTED)
+    if any(_speaks_for_itself(draft, one) for one in restarting):
         return
     last = max(ours, key=lambda one: one.excluded_at)
     draft.notices.append(

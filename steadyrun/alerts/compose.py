@@ -70,10 +70,11 @@ class Cycle:
 
 
 def compose(incidents: Iterable[Incident], cycle: Cycle) -> list[Alert]:
+    incidents = list(incidents)
     return [
         *(_of_incident(incident, cycle) for incident in incidents),
         *(_of_notice(notice, cycle) for notice in cycle.plan.notices),
-        *(_of_retry_not_made(attempt, cycle) for attempt in _retries_not_made(cycle)),
+        *(_of_retry_not_made(attempt, cycle) for attempt in _retries_not_made(incidents, cycle)),
     ]
 
 
@@ -183,13 +184,14 @@ def _of_notice(notice: Notice, cycle: Cycle) -> Alert:
     )
 
 
-def _retries_not_made(cycle: Cycle) -> list[Attempt]:
+def _retries_not_made(incidents: Iterable[Incident], cycle: Cycle) -> list[Attempt]:
     """Those of a dry run that no incident's alert tells of."""
+    told = {one.id for one in incidents if one.ended_at is None}
     return [
         one
         for one in (() if cycle.enforce else cycle.plan.intent.attempts)
         if one.stage in (Stage.STOPPING, Stage.STARTING)
-        if one.outcome is Outcome.FAILED and not one.incident
+        if one.outcome is Outcome.FAILED and one.incident not in told
     ]
 
 

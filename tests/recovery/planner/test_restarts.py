@@ -315,10 +315,37 @@ def test_old_restarts_of_a_job_that_we_first_see_running_are_not_held_against_it
     assert not world.done(Stop)
 
 
-def test_one_fault_with_no_spare_is_one_page(make_world):
+@pytest.mark.parametrize(("enforce", "stuck"), [(True, ()), (True, ("n2",)), (False, ())])
+def test_one_fault_with_no_spare_is_one_page(make_world, enforce, stuck):
     world = make_world(nodes=4)
     world.submit()
+    world.enforce, world.stuck = enforce, set(stuck)
     world.fault("n2")
-    pages = {one.summary for _ in range(8) for one in world.cycle().notices if one.page}
-    assert len(pages) == 1
-    assert "it lacks 1 node" in pages.pop()
+    [(_, summary)] = {(n.key, n.summary) for _ in range(8) for n in world.cycle().notices if n.page}
+    assert "it lacks 1 node" in summary
+
+
+def test_an_opt_out_of_a_held_job_is_kept_through_a_pause(world):
+    job = world.submit()
+    world.stuck = {"n2"}
+    world.fault("n2")
+    world.run(10)
+    world.order(OrderKind.PAUSE)
+    world.change_job(job, managed=False)
+    world.cycle()
+    assert not world.attempts(job)[0].managed
+    world.stuck = set()
+    world.order(OrderKind.RESUME)
+    world.run(10)
+    assert [start.managed for start in world.done(Start)] == [False]
+
+
+def test_a_job_that_could_not_move_pages_anew_when_it_goes_down(make_world):
+    world = make_world(nodes=4, findings={"thermal": "enforce"})
+    world.submit()
+    world.degrade("n2")
+    world.run()
+    degrading = world.notice(Topic.NO_SPARE)
+    world.fault("n2")
+    world.run()
+    assert world.notice(Topic.NO_SPARE).key != degrading.key

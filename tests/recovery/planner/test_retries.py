@@ -100,6 +100,16 @@ def test_a_fatal_fault_that_shows_just_after_giving_up_overturns_the_verdict(
     assert len(world.done(Start)) == retried
 
 
+def test_a_job_that_was_submitted_again_under_another_name_does_not_run_twice(world):
+    failed = world.submit()
+    world.fail(failed, BUG)
+    world.run(30)
+    again = world.submit("again")
+    world.fault("n2")
+    world.run(30)
+    assert [start.job for start in world.done(Start)] == [again]
+
+
 def test_it_waits_a_minute_at_most_for_telemetry(world):
     job = world.submit()
     world.telemetry_at = world.now

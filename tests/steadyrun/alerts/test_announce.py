@@ -132,6 +132,19 @@ def test_a_dry_run_says_once_that_it_would_retry_a_failed_job(store, cycles):
     assert (alert.runbook, alert.page) == ("cause-network", False)
 
 
+def test_a_dry_run_tells_of_a_retry_that_waited_for_an_outage_to_end(store):
+    world, dry = World("slurm"), Cycles(store, enforce=False, webhook=URL)
+    job = world.submit()
+    world.enforce = False
+    world.shared_trouble(Scope.FLEET, "nfs", Kind.NFS_HUNG)
+    world.fail(job, TIMEOUT)
+    dry.run(world.now, *world.incidents.values(), plan=world.cycle())
+    assert "would-retry" not in [alert.topic for alert in dry.take()]
+    world.incidents.clear()
+    dry.run(world.now, plan=world.cycle())
+    assert [alert.topic for alert in dry.take()] == ["would-retry"]
+
+
 def test_at_the_cap_the_notice_pages_and_the_node_does_not_page_again(cycles):
     cycles.run(10, fault(), plan=excluding(notices=[notice()]))
     assert [alert.topic for alert in cycles.take() if alert.page] == ["exclusion-cap"]

@@ -163,19 +163,22 @@ def test_a_job_that_its_owner_ran_again_while_no_operator_ran_is_not_brought_bac
 def test_what_a_person_does_to_a_job_that_waits_for_a_stuck_rank_stands(
     kube, kubelet, operator, tmp_path
 ):
-    names = ("deleted", "opted-out")
+    names = ("deleted", "opted-out", "opted-out-and-deleted", "unheld-and-deleted")
     for name in names:
-        kube.create(job(name, pods=2))
+        kube.create(job(name, pods=2, ttlSecondsAfterFinished=86400))
     pods = [running(kube, name, pods=2) for name in names]
     process = operator("--enforce")
     sees_now(process, tmp_path)
     for nodes in pods:
         kubelet.lose(nodes[min(nodes)])
         kubelet.fail(max(nodes), log=TIMEOUT)
-    process.wait_until(lambda: len(kube.list("pods")) == 2, "all but the stuck ranks to go")
+    process.wait_until(lambda: len(kube.list("pods")) == 4, "all but the stuck ranks to go")
 
-    kube.run("kubectl", "delete", "job", "deleted")
-    kube.run("kubectl", "label", "job", "opted-out", "steadyrun.io/managed-")
+    kube.run("kubectl", "label", "job", *names[1:3], "steadyrun.io/managed-")
+    sees_now(process, tmp_path)
+    kube.patch("jobs", names[3], {"metadata": {"annotations": {"steadyrun.io/held": None}}})
+    kube.delete("jobs", names[3])
+    kube.run("kubectl", "delete", "job", names[0], names[2])
     sees_now(process, tmp_path)
     for nodes in pods:
         kube.delete("nodes", nodes[min(nodes)])
