@@ -157,7 +157,8 @@ def start() -> None:
     report(Figure("steadyrun --help against importing typer, CPU", ours / typer, "times", 3))
 
 
-PARTS = {part.__name__: part for part in (start, storm, month, large)}
+# Smallest first: memory that an earlier part has freed would hide a later one's growth.
+PARTS = {part.__name__: part for part in (start, month, storm, large)}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - PARTS.keys():
