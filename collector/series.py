@@ -149,8 +149,9 @@ class SeriesIndex:
     def namesakes(self) -> list[str]:
         """A warning, if nodes of several clusters share a name and so are taken for one."""
         by_node: dict[str | None, set[str]] = {}
+        nodes = self.nodes()
         for origin, clusters in self._clusters.items():
-            by_node.setdefault(self.nodes()[origin], set()).update(clusters)
+            by_node.setdefault(nodes[origin], set()).update(clusters)
         return [
             f"{node} is in the clusters {' and '.join(sorted(clusters))}. Nodes of one name are "
             "judged as one, and may be blamed wrongly: give one cluster at a time."

@@ -57,7 +57,7 @@ class Judge:
 
     @property
     def step(self) -> float:
-        """Seconds between two samples of one series."""
+        """Seconds between two rows of telemetry."""
         return self._memory.step
 
     @property

@@ -44,7 +44,8 @@ class Stage(StrEnum):
     CLOSED = "closed"  # ended, with nothing for us to do
 
 
-OPEN_STAGES = (Stage.LIVE, Stage.WAITING, Stage.STOPPING, Stage.STARTING)
+RESTART_STAGES = (Stage.STOPPING, Stage.STARTING)
+OPEN_STAGES = (Stage.LIVE, Stage.WAITING, *RESTART_STAGES)
 
 
 class Budget(StrEnum):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from collector.errors import ServiceError
 from recovery.actions import Action, Release, Start, Stop
 from recovery.cluster import Cluster
-from recovery.history import Attempt, Stage
+from recovery.history import RESTART_STAGES, Attempt
 from recovery.planner.progress import LIVE_RANKS
 from recovery.snapshot import Job, JobRef, JobState, Snapshot, Way
 
@@ -69,7 +69,7 @@ def _unfinished(snapshot: Snapshot, attempts: list[Attempt]) -> dict[JobRef, Sta
             one.job, one.run, one.way, one.number + 1, _REASON, (), one.avoid, one.manifest
         )
         for one in attempts
-        if one.way and one.stage in (Stage.STOPPING, Stage.STARTING)
+        if one.way and one.stage in RESTART_STAGES
         if one.job not in held or held[one.job].run == one.run
     }
     return held | recorded

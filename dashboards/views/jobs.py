@@ -79,7 +79,7 @@ def _report(frame: Frame, since: float) -> tuple[Records, Goodput]:
 
 @st.cache_resource(ttl=600, max_entries=2, show_spinner=False)
 def _long_report(key: tuple[str, int], _store: Store, _since: float) -> tuple[Records, Goodput]:
-    """A year has too many saves to read at each refresh."""
+    """A year has too many attempts to work through at each refresh."""
     records = read_records(_store, _since, nodes=False)
     return records, goodput(records)
 

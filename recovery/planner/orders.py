@@ -2,7 +2,7 @@
 
 from collector.events import Remedy
 from detectors.findings import Urgency
-from recovery.history import Attempt, NodeStage, Order, OrderKind, Stage
+from recovery.history import RESTART_STAGES, Attempt, NodeStage, Order, OrderKind, Stage
 from recovery.planner import attempts, exclusions, failures, moves
 from recovery.planner.draft import Draft, Fault
 from recovery.snapshot import JobState, Way
@@ -97,7 +97,7 @@ def _retry(draft: Draft, order: Order) -> str:
 def _reopen(draft: Draft, attempt: Attempt, why: str, *, is_absent: bool) -> None:
     if attempt.stage is Stage.LIVE:
         moves.move(draft, attempt, "restarted by hand", ordered=True, decision=why)
-    elif attempt.stage in (Stage.STOPPING, Stage.STARTING):
+    elif attempt.stage in RESTART_STAGES:
         draft.change(attempt, ordered=True)
     else:
         way = Way.RECREATE if is_absent else attempt.way

@@ -1,7 +1,7 @@
 """From one attempt to the next: stop every rank, and only then start again."""
 
 from recovery.actions import ForceStop, Start, Stop
-from recovery.history import Attempt, NodeStage, Stage
+from recovery.history import RESTART_STAGES, Attempt, NodeStage, Stage
 from recovery.planner.draft import Draft
 from recovery.planner.progress import LIVE_RANKS
 from recovery.planner.retries import way_for
@@ -9,7 +9,7 @@ from recovery.snapshot import Job, JobState, Rank, RankState, Way
 
 
 def advance_restarts(draft: Draft) -> None:
-    for attempt in draft.attempts_at(Stage.STOPPING, Stage.STARTING):
+    for attempt in draft.attempts_at(*RESTART_STAGES):
         if draft.paused and not attempt.ordered:
             continue
         job = draft.snapshot.jobs.get(attempt.job)

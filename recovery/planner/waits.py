@@ -6,6 +6,7 @@ from recovery.actions import Tell
 from recovery.history import (
     ATTEMPTS_REMEMBERED,
     OURSELVES,
+    RESTART_STAGES,
     Attempt,
     Exclusion,
     NodeStage,
@@ -22,7 +23,6 @@ from recovery.planner.words import command, counted, listed, named
 from recovery.snapshot import Job, JobState, Rank, RankState
 
 _DEADLINES_IN_ALL = 7
-_RESTARTING = (Stage.STOPPING, Stage.STARTING)
 
 
 def speak_up(draft: Draft, spares: int) -> None:
@@ -222,21 +222,18 @@ def _watch_node(draft: Draft, exclusion: Exclusion) -> None:
         )
 
 
-def _speaks_for_itself(draft: Draft, attempt: Attempt) -> bool:
-    """How many nodes a job lacks is the better page. One that is absent is back in a moment."""
-    job = draft.snapshot.jobs.get(attempt.job)
-    return job is None or _lacks_nodes(draft, attempt, job)
-
-
 def _no_spare_left(draft: Draft) -> None:
     ours = [one for one in draft.excluded.values() if one.by == OURSELVES]
     # A storm that reaches a cap has paged already.
     if not ours or any(notice.topic is Topic.EXCLUSION_CAP for notice in draft.notices):
         return
-    # A job that was preempted is expected to lack nodes, and pages nobody.
-    restarting = (a for a in draft.attempts_at(*_RESTARTING) if a.cause is not Cause.PREEMPTED)
-    if any(_speaks_for_itself(draft, one) for one in restarting):
-        return
+    for attempt in draft.attempts_at(*RESTART_STAGES):
+        if attempt.cause is Cause.PREEMPTED:
+            continue  # It is expected to lack nodes, and pages nobody.
+        # How many nodes a job lacks is the better page. One that is absent is back in a moment.
+        job = draft.snapshot.jobs.get(attempt.job)
+        if job is None or _lacks_nodes(draft, attempt, job):
+            return
     last = max(ours, key=lambda one: one.excluded_at)
     draft.notices.append(
         Notice(

@@ -30,17 +30,17 @@ class Situation:
     """Jobs that run on the node, and that we will not move."""
 
 
-def next_step(incident: Incident, now: Situation) -> Step:
+def next_step(incident: Incident, situation: Situation) -> Step:
     remedy = REMEDIES[incident.remedy]
-    if incident.scope is Scope.NODE and now.excluded:
-        return _for_excluded_node(incident, now)
+    if incident.scope is Scope.NODE and situation.excluded:
+        return _for_excluded_node(incident, situation)
     if incident.ended_at is not None:
         return Step("Nothing: the incident is over.")
     if incident.scope is Scope.FLEET:
         hint = remedy if incident.remedy in _SHARED_REMEDIES else "a driver, an image, power, a job"
         return Step(f"Many nodes show this at once, so look at what they share: {hint}.")
     if incident.scope is Scope.JOB:
-        if incident.kind is not Kind.HANG or not now.enforce:
+        if incident.kind is not Kind.HANG or not situation.enforce:
             return Step("Look at the job's ranks, and restart it if it makes no progress.")
         return Step(
             "Unless steadyrun restarts hung jobs here, take the ranks' stacks and restart it.",
@@ -48,14 +48,14 @@ def next_step(incident: Incident, now: Situation) -> Step:
         )
     if incident.exclude_at is None:
         return Step(f"Nothing yet: the node stays in service. If this goes on, {remedy}.")
-    return _for_node_in_service(incident, now)
+    return _for_node_in_service(incident, situation)
 
 
-def _for_excluded_node(incident: Incident, now: Situation) -> Step:
+def _for_excluded_node(incident: Incident, situation: Situation) -> Step:
     remedy = REMEDIES[incident.remedy]
     release = command("release", incident.subject, "--reason", "repaired")
-    if now.left_behind and incident.ended_at is None:
-        jobs = listed([named(job) for job in now.left_behind])
+    if situation.left_behind and incident.ended_at is None:
+        jobs = listed([named(job) for job in situation.left_behind])
         return Step(
             f"The node takes no new jobs, but what has not opted in still runs there: {jobs}. "
             f"Move that yourself, {remedy}, then release it.",
@@ -67,23 +67,23 @@ def _for_excluded_node(incident: Incident, now: Situation) -> Step:
     )
 
 
-def _for_node_in_service(incident: Incident, now: Situation) -> Step:
+def _for_node_in_service(incident: Incident, situation: Situation) -> Step:
     remedy, node = REMEDIES[incident.remedy], quote(incident.subject)
-    if now.unknown_node:
+    if situation.unknown_node:
         return Step(
             "The scheduler has no GPU node of this name, so steadyrun cannot take it out. If it is "
             f"there under another, take it out, {remedy}, and add it to telemetry.node_aliases.",
             command("doctor"),
         )
-    if not now.enforce:
+    if not situation.enforce:
         return Step(
             f"A dry run changes nothing. Take the node out yourself, move its jobs, then {remedy}.",
             f"scontrol update NodeName={node} State=DRAIN Reason={incident.kind}"
-            if now.scheduler == "slurm"
+            if situation.scheduler == "slurm"
             else f"kubectl cordon {node}",
         )
     text = f"The node is still in service. Take it out, then {remedy}."
-    if now.paused:
+    if situation.paused:
         text = (
             "steadyrun is paused, so the node is still in service. Run `steadyrun resume`, or "
             f"take only this node out; then {remedy}."

@@ -8,10 +8,10 @@ from functools import cached_property
 from detectors.causes import Cause
 from detectors.findings import Incident, Kind, Scope, Urgency
 from recovery.actions import Action, Exclude, ForceStop, Release, RunTask, Start, Stop
-from recovery.history import Attempt, Outcome, Stage
+from recovery.history import RESTART_STAGES, Attempt, Outcome
 from recovery.plan import Notice, Plan
 from recovery.planner.words import named
-from recovery.snapshot import JobState, Node, RankState, Snapshot
+from recovery.snapshot import Job, JobState, Node, Rank, RankState, Snapshot
 from runbooks.library import for_incident
 from steadyrun.alerts.advice import Situation, next_step
 from steadyrun.alerts.alert import Alert, Change, Progress
@@ -22,6 +22,7 @@ from steadyrun.terminal import inert
 _HANG_PAGES_AFTER = 15 * 60
 # Across the fleet these slow jobs down; every other kind stops them.
 _SLOWDOWNS = {Kind.NFS_SLOW, Kind.PACKET_LOSS, Kind.STRAGGLER, Kind.SWEEP}
+_ENDED = (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
 _WOULD_RETRY = "would-retry"
 _MOST_LINES, _LONGEST_TEXT = 10, 1000
 
@@ -44,22 +45,22 @@ class Cycle:
         return dict(by_incident)
 
     @cached_property
-    def jobs_on(self) -> dict[str, set[str]]:
-        by_node = defaultdict(set)
+    def _ranks_on(self) -> dict[str, list[tuple[Job, Rank]]]:
+        by_node = defaultdict(list)
         for job in self.snapshot.jobs.values() if self.snapshot else ():
-            if job.state not in (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED):
-                for rank in job.ranks:
-                    by_node[rank.node].add(str(job.ref))
+            for rank in job.ranks:
+                by_node[rank.node].append((job, rank))
         return dict(by_node)
 
-    @cached_property
-    def unmanaged_on(self) -> dict[str, set[str]]:
-        by_node = defaultdict(set)
-        for job in self.snapshot.jobs.values() if self.snapshot else ():
-            for rank in () if job.managed else job.ranks:
-                if rank.state is RankState.RUNNING:
-                    by_node[rank.node].add(str(job.ref))
-        return dict(by_node)
+    def jobs_on(self, node: str) -> set[str]:
+        return {str(job.ref) for job, _ in self._ranks_on.get(node, ()) if job.state not in _ENDED}
+
+    def unmanaged_on(self, node: str) -> set[str]:
+        return {
+            str(job.ref)
+            for job, rank in self._ranks_on.get(node, ())
+            if not job.managed and rank.state is RankState.RUNNING
+        }
 
     @cached_property
     def pages(self) -> bool:
@@ -89,7 +90,7 @@ def _of_incident(incident: Incident, cycle: Cycle) -> Alert:
         scheduler=cycle.scheduler,
         excluded=excluded,
         unknown_node=node is None and bool(cycle.snapshot and cycle.snapshot.nodes),
-        left_behind=tuple(sorted(cycle.unmanaged_on.get(incident.subject, ()))),
+        left_behind=tuple(sorted(cycle.unmanaged_on(incident.subject))),
     )
     step = next_step(incident, situation)
     if incident.exclude_at is None:
@@ -141,7 +142,7 @@ def _jobs(incident: Incident, actions: Sequence[Action], cycle: Cycle) -> tuple[
     jobs = {incident.subject if incident.scope is Scope.JOB else incident.job}
     jobs.update(str(action.job) for action in actions if isinstance(action, Stop | Start))
     if incident.scope is not Scope.JOB:
-        jobs.update(job for node in incident.nodes for job in cycle.jobs_on.get(node, ()))
+        jobs.update(job for node in incident.nodes for job in cycle.jobs_on(node))
     return tuple(sorted(_plain(job) for job in jobs if job))
 
 
@@ -186,11 +187,13 @@ def _of_notice(notice: Notice, cycle: Cycle) -> Alert:
 
 def _retries_not_made(incidents: Iterable[Incident], cycle: Cycle) -> list[Attempt]:
     """Those of a dry run that no incident's alert tells of."""
+    if cycle.enforce:
+        return []
     told = {one.id for one in incidents if one.ended_at is None}
     return [
         one
-        for one in (() if cycle.enforce else cycle.plan.intent.attempts)
-        if one.stage in (Stage.STOPPING, Stage.STARTING)
+        for one in cycle.plan.intent.attempts
+        if one.stage in RESTART_STAGES
         if one.outcome is Outcome.FAILED and one.incident not in told
     ]
 
